@@ -1,0 +1,18 @@
+//! The report that a proxy sends each second, and the recorder that makes it.
+//!
+//! Nothing here calls a host, so the filter, the scaler and the simulator all share it.
+
+mod depth;
+mod latencies;
+mod occupancy;
+mod recorder;
+mod wire;
+
+pub use depth::{DepthRow, DepthTable};
+pub use latencies::{Latencies, new_histogram};
+pub use occupancy::{Gauge, Gauges, LocalGauges};
+pub use recorder::{OTHER_CALLEES, OpenCall, OpenRequest, Outcome, Recorder, callee_name};
+pub use wire::{Callee, InvalidReport, Reply, Report, Role, Traffic, WorkerMark, limits};
+
+/// Wall-clock time, in microseconds since the Unix epoch.
+pub type Micros = u64;

@@ -1,0 +1,230 @@
+//! One worker's record of the requests that it proxies.
+
+use crate::latencies::LatencyTally;
+use crate::occupancy::{CallGrouper, Group, Occupancy};
+use crate::{Callee, DepthTable, Gauges, Micros, Report, Traffic, limits};
+
+/// Stands for every callee past [`limits::CALLEES_PER_WORKER`].
+pub const OTHER_CALLEES: &str = "(other)";
+
+/// The callee behind an Envoy cluster: `outbound|80|v1|cart.shop.svc.cluster.local` is `cart.shop`.
+pub fn callee_name(cluster: &str) -> &str {
+    let host = cluster.rsplit('|').next().unwrap_or(cluster);
+    let name = host.split_once(".svc.").map_or(host, |(service, _)| service);
+    if (1..=limits::NAME_BYTES).contains(&name.len()) { name } else { OTHER_CALLEES }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Answered, client errors included.
+    Success,
+    Error,
+    /// Turned away by the proxy's authorisation or rate limit.
+    Refused,
+    /// Turned out to be a stream. Follow with `stream_ended` when it closes.
+    Stream,
+}
+
+/// A request in. Hand it back to the same recorder exactly once.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct OpenRequest {
+    pub began: Micros,
+    found: Occupancy,
+}
+
+/// A call out. Hand it back to the same recorder exactly once.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct OpenCall {
+    pub began: Micros,
+    callee: u8,
+    group: Option<Group>,
+}
+
+#[derive(Default)]
+struct TrafficTally {
+    counts: Traffic,
+    latencies: LatencyTally,
+}
+
+impl TrafficTally {
+    fn begin(&mut self) {
+        increment(&mut self.counts.arrivals);
+        increment(&mut self.counts.in_flight);
+    }
+
+    fn end(&mut self, outcome: Outcome, latency: u32) {
+        self.counts.in_flight = self.counts.in_flight.saturating_sub(1);
+        match outcome {
+            Outcome::Success => {
+                self.latencies.record(latency);
+                self.counts.latency_micros = self.counts.latency_micros.saturating_add(latency.into());
+            }
+            Outcome::Error => increment(&mut self.counts.errors),
+            Outcome::Refused => increment(&mut self.counts.refused),
+            Outcome::Stream => increment(&mut self.counts.streams),
+        }
+    }
+
+    fn end_stream(&mut self) {
+        self.counts.streams = self.counts.streams.saturating_sub(1);
+    }
+
+    fn is_idle(&self) -> bool {
+        self.counts == Traffic::default()
+    }
+
+    fn take(&mut self) -> Traffic {
+        let still_open =
+            Traffic { in_flight: self.counts.in_flight, streams: self.counts.streams, ..Traffic::default() };
+        Traffic { latencies: self.latencies.take(), ..std::mem::replace(&mut self.counts, still_open) }
+    }
+}
+
+#[derive(Default)]
+struct CalleeTally {
+    name: String,
+    traffic: TrafficTally,
+    joined: u64,
+    awaited: u64,
+}
+
+impl CalleeTally {
+    fn is_idle(&self) -> bool {
+        self.awaited == 0 && self.traffic.is_idle()
+    }
+}
+
+/// Counts one worker's traffic between reports, in bounded memory.
+#[derive(Default)]
+pub struct Recorder {
+    inbound: TrafficTally,
+    callees: Vec<CalleeTally>,
+    grouper: CallGrouper,
+    by_own_depth: DepthTable,
+    by_requests_in_hand: DepthTable,
+    peak_waiting: u32,
+}
+
+impl Recorder {
+    pub fn request_began(&mut self, gauges: &mut impl Gauges, now: Micros) -> OpenRequest {
+        let found = self.close_period(gauges, now);
+        Occupancy::enter(gauges);
+        self.inbound.begin();
+        OpenRequest { began: now, found }
+    }
+
+    pub fn request_ended(
+        &mut self,
+        gauges: &mut impl Gauges,
+        now: Micros,
+        request: OpenRequest,
+        outcome: Outcome,
+    ) {
+        self.close_period(gauges, now);
+        Occupancy::leave(gauges);
+        let latency = elapsed(request.began, now);
+        self.inbound.end(outcome, latency);
+        if outcome == Outcome::Success {
+            self.by_own_depth.add_request(request.found.own_depth(), latency.into());
+            self.by_requests_in_hand.add_request(request.found.in_hand, latency.into());
+        }
+    }
+
+    /// Closes a request that ended as [`Outcome::Stream`].
+    pub fn request_stream_ended(&mut self) {
+        self.inbound.end_stream();
+    }
+
+    /// `callee` is a name from [`callee_name`].
+    pub fn call_began(&mut self, gauges: &mut impl Gauges, now: Micros, callee: &str) -> OpenCall {
+        let occupancy = self.close_period(gauges, now);
+        let (group, joined) = self.grouper.begin(gauges, now, occupancy);
+        let callee = self.callee_index(callee);
+        if let Some(tally) = self.callees.get_mut(callee) {
+            tally.traffic.begin();
+            tally.joined = tally.joined.saturating_add(joined.into());
+        }
+        OpenCall { began: now, callee: callee as u8, group }
+    }
+
+    pub fn call_ended(&mut self, gauges: &mut impl Gauges, now: Micros, call: OpenCall, outcome: Outcome) {
+        self.close_period(gauges, now);
+        let awaited = CallGrouper::end(gauges, now, call.group);
+        if let Some(tally) = self.callees.get_mut(usize::from(call.callee)) {
+            tally.traffic.end(outcome, elapsed(call.began, now));
+            tally.awaited = tally.awaited.saturating_add(awaited.into());
+        }
+    }
+
+    /// Closes a call that ended as [`Outcome::Stream`].
+    pub fn call_stream_ended(&mut self, call: OpenCall) {
+        if let Some(tally) = self.callees.get_mut(usize::from(call.callee)) {
+            tally.traffic.end_stream();
+        }
+    }
+
+    /// The counts since the last flush, as a report with no identity, interval or marks yet.
+    pub fn flush(&mut self) -> Report {
+        let by_own_depth = self.by_own_depth.take();
+        let in_hand = self.by_requests_in_hand.take();
+        let active = self.callees.iter_mut().filter(|tally| !tally.is_idle());
+        Report {
+            version: Report::VERSION,
+            inbound: self.inbound.take(),
+            callees: active
+                .map(|tally| Callee {
+                    name: tally.name.clone(),
+                    traffic: tally.traffic.take(),
+                    joined: std::mem::take(&mut tally.joined),
+                    awaited: std::mem::take(&mut tally.awaited),
+                })
+                .collect(),
+            by_requests_in_hand: (in_hand != by_own_depth).then_some(in_hand),
+            by_own_depth,
+            peak_waiting: std::mem::take(&mut self.peak_waiting),
+            ..Report::default()
+        }
+    }
+
+    fn close_period(&mut self, gauges: &mut impl Gauges, now: Micros) -> Occupancy {
+        let (occupancy, lasted) = Occupancy::close_period(gauges, now);
+        self.by_own_depth.add_dwell(occupancy.own_depth(), lasted);
+        self.by_requests_in_hand.add_dwell(occupancy.in_hand, lasted);
+        self.peak_waiting = self.peak_waiting.max(occupancy.waiting.min(occupancy.in_hand));
+        occupancy
+    }
+
+    fn callee_index(&mut self, name: &str) -> usize {
+        if let Some(index) = self.callees.iter().position(|tally| tally.name == name) {
+            return index;
+        }
+        let count = self.callees.len();
+        if count < limits::CALLEES_PER_WORKER || name == OTHER_CALLEES {
+            self.callees.push(CalleeTally { name: name.to_owned(), ..CalleeTally::default() });
+            return count;
+        }
+        // A callee with nothing open or unreported gives up its place, so old names never crowd out new ones.
+        match self
+            .callees
+            .iter_mut()
+            .enumerate()
+            .find(|(_, tally)| tally.is_idle() && tally.name != OTHER_CALLEES)
+        {
+            Some((index, tally)) => {
+                name.clone_into(&mut tally.name);
+                index
+            }
+            None => self.callee_index(OTHER_CALLEES),
+        }
+    }
+}
+
+fn increment(count: &mut u64) {
+    *count = count.saturating_add(1);
+}
+
+fn elapsed(began: Micros, now: Micros) -> u32 {
+    u32::try_from(now.saturating_sub(began)).unwrap_or(u32::MAX)
+}

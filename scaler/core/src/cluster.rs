@@ -1,0 +1,119 @@
+//! What the core is told about the cluster.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Policy, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct WorkloadId {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub kind: Arc<str>,
+}
+
+impl WorkloadId {
+    pub fn deployment(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into(), kind: "Deployment".into() }
+    }
+}
+
+impl fmt::Display for WorkloadId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub workloads: BTreeMap<WorkloadId, Workload>,
+    /// The workloads behind each Service, by `service.namespace`, as reports name their callees.
+    pub services: BTreeMap<String, Vec<WorkloadId>>,
+    /// `max-cores`, by namespace.
+    pub core_budgets: BTreeMap<String, f64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    /// The count in its spec.
+    pub replicas: u32,
+    pub pods: Vec<Pod>,
+    /// Cores that one pod reserves.
+    pub cores_per_pod: f64,
+    /// Cores that its pods use in all, where the metrics API gives them.
+    pub cores_used: Option<f64>,
+    /// Its last valid policy.
+    pub policy: Policy,
+    /// Its annotations, or its namespace's, have an error now.
+    pub policy_is_broken: bool,
+    /// A StatefulSet, a `Recreate` Deployment or a user of a persistent volume.
+    pub is_stateful: bool,
+    pub is_rolling_out: bool,
+    /// The fewest replicas at which its PodDisruptionBudgets allow one eviction.
+    pub disruption_floor: u32,
+    /// The floor that its `schedule` sets now.
+    pub scheduled_floor: u32,
+    /// Another autoscaler that targets it, such as `HorizontalPodAutoscaler cart`.
+    pub rival: Option<String>,
+    /// An allow-listed gateway, whose calls count as demand in other namespaces.
+    pub speaks_for_others: bool,
+    pub pause: Option<Pause>,
+}
+
+impl Workload {
+    /// A plain one-core workload with no pods yet.
+    pub fn new(replicas: u32, policy: Policy) -> Self {
+        Self {
+            replicas,
+            pods: Vec::new(),
+            cores_per_pod: 1.0,
+            cores_used: None,
+            policy,
+            policy_is_broken: false,
+            is_stateful: false,
+            is_rolling_out: false,
+            disruption_floor: 0,
+            scheduled_floor: 0,
+            rival: None,
+            speaks_for_others: false,
+            pause: None,
+        }
+    }
+
+    pub fn count(&self, state: PodState) -> u32 {
+        self.pods.iter().filter(|pod| pod.state == state).count() as u32
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Pause {
+    Shrinking,
+    AllChanges,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pod {
+    pub name: Arc<str>,
+    pub state: PodState,
+    pub created: Time,
+    /// When it last turned Ready.
+    pub ready_since: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodState {
+    /// No node has room for it.
+    Unschedulable,
+    /// Not Ready yet.
+    Starting,
+    Ready,
+    /// Was Ready, and is not now.
+    Unready,
+    /// In a crash loop, or its image cannot be pulled.
+    Crashing,
+    Terminating,
+}

@@ -1,0 +1,74 @@
+//! What a workload's owner asked for.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// One latency target, such as `p90 < 250ms`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Slo {
+    /// Above 0 and below 100.
+    pub percentile: f64,
+    pub latency: Duration,
+}
+
+impl Slo {
+    pub fn quantile(self) -> f64 {
+        self.percentile / 100.0
+    }
+}
+
+impl fmt::Display for Slo {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "p{} < {:?}", self.percentile, self.latency)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Auto,
+    #[default]
+    Recommend,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Strategy {
+    #[default]
+    Auto,
+    Microscaler,
+}
+
+/// How dearly time out of the SLO is priced against cores.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    Cost,
+    #[default]
+    Balanced,
+    Latency,
+}
+
+/// A workload's annotations laid over its namespace's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub slos: Vec<Slo>,
+    pub mode: Mode,
+    /// The workload's own `mode` or `slo` opted it in, and not only its namespace's.
+    pub opted_in_itself: bool,
+    pub min_replicas: Option<u32>,
+    pub max_replicas: Option<u32>,
+    pub strategy: Strategy,
+    pub priority: Priority,
+    pub ignore_paths: Vec<String>,
+}
+
+impl Policy {
+    /// Without `min-replicas`, nothing is shrunk below this. A smaller workload is not grown to it.
+    pub const DEFAULT_MIN_REPLICAS: u32 = 2;
+    /// Without `max-replicas`, nothing is grown past this. A larger workload is not shrunk to it.
+    pub const DEFAULT_MAX_REPLICAS: u32 = 100;
+}
