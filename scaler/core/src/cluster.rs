@@ -58,6 +58,8 @@ pub struct Workload {
     pub scheduled_floor: u32,
     /// Another autoscaler that targets it, such as `HorizontalPodAutoscaler cart`.
     pub rival: Option<String>,
+    /// The field manager that last set its replicas, to name a writer that keeps resetting them.
+    pub last_writer: Option<String>,
     /// An allow-listed gateway, whose calls count as demand in other namespaces.
     pub speaks_for_others: bool,
     pub pause: Option<Pause>,
@@ -78,6 +80,7 @@ impl Workload {
             disruption_floor: 0,
             scheduled_floor: 0,
             rival: None,
+            last_writer: None,
             speaks_for_others: false,
             pause: None,
         }

@@ -1,0 +1,117 @@
+//! Decisions in plain words.
+
+use std::fmt::{Display, Formatter, Result};
+
+use super::{AdviceOnly, Decision, Finding, Hold, Reason};
+use crate::Pause;
+
+impl Display for Decision {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        match (self.target == self.replicas, &self.advice_only) {
+            (true, _) => write!(out, "Keeping {} replicas", self.replicas)?,
+            (false, None) => write!(out, "Scaling from {} to {}", self.replicas, self.target)?,
+            (false, Some(_)) => write!(out, "Would scale from {} to {}", self.replicas, self.target)?,
+        }
+        write!(out, ": {}", self.reason)?;
+        let evidence = &self.evidence;
+        if let (Some(planned), Some(capacity)) = (evidence.planned_rate, evidence.capacity_per_pod) {
+            if let Some(rate) = evidence.rate {
+                write!(out, "; load is {rate:.0}/s")?;
+            }
+            let bound = if evidence.capacity_is_lower_bound { "at least " } else { "" };
+            write!(out, "; planning for {planned:.0}/s; a pod can serve {bound}{capacity:.0}/s")?;
+        }
+        if let Some(hold) = &self.hold {
+            write!(out, ". Wanted {}, but {hold}", self.wanted)?;
+        }
+        if let Some(advice_only) = &self.advice_only {
+            write!(out, ". Advice only: {advice_only}")?;
+        }
+        self.findings.iter().try_for_each(|finding| write!(out, ". Note: {finding}"))
+    }
+}
+
+impl Display for Reason {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        match self {
+            Self::NoSlo => write!(out, "no SLO is set on it or on anything seen to call it"),
+            Self::Learning => write!(out, "too few of its requests have been seen to size it"),
+            Self::Load => write!(out, "the fewest cores that keep the SLO"),
+            Self::Backlog => write!(out, "extra capacity to work off queued requests"),
+            Self::HurtBefore { rate_per_pod } => {
+                write!(out, "more than {rate_per_pod:.0}/s a pod has broken the SLO before")
+            }
+            Self::InBand => write!(out, "latency has not left the SLA band"),
+            Self::WaitingItsTurn => {
+                write!(out, "latency is outside the SLA band, but not through this service")
+            }
+            Self::Searching { trial } => write!(out, "trial {trial} of the Bayesian search"),
+            Self::SteppingDown => write!(out, "trying one replica fewer"),
+            Self::Settled => write!(out, "the best count that the search found"),
+        }
+    }
+}
+
+impl Display for Hold {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        out.write_str(match self {
+            Self::CallerFailing { caller } => {
+                return write!(out, "its caller {caller} is failing or silent, so its load will return");
+            }
+            Self::IncompleteData => "its data is stale, or does not fill a window yet",
+            Self::Overloaded => "it is overloaded",
+            Self::Failing => "its requests are failing",
+            Self::RollingOut => "it is rolling out",
+            Self::BrokenPolicy => "its annotations have an error",
+            Self::Drained => "its traffic has moved to another version, and may be rolled back",
+            Self::UnseenWork => "its pods are busy with work that the mesh cannot see",
+            Self::ShrinkingInSteps => "it shrinks in bounded steps",
+            Self::PodsCrash => "its new pods crash",
+            Self::DisruptionBudget => "its PodDisruptionBudget needs more",
+            Self::MinReplicas => "it is at min-replicas",
+            Self::MaxReplicas => "it is at max-replicas",
+            Self::Schedule => "its schedule sets a floor",
+            Self::ScaledUpByHand => "a scale-up by hand is a floor for an hour",
+            Self::ScaledToZero => "it was scaled to zero by hand",
+            Self::CoreBudget => "its namespace is at max-cores",
+            Self::Paused { scope: Pause::Shrinking } => "shrinking is paused",
+            Self::Paused { scope: Pause::AllChanges } => "all changes are paused",
+        })
+    }
+}
+
+impl Display for AdviceOnly {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        match self {
+            Self::RecommendMode => write!(out, "its mode is recommend"),
+            Self::Rival { name } => write!(out, "{name} also controls it"),
+            Self::Stateful => write!(out, "a stateful workload must opt in itself"),
+            Self::NotUnderSlo => write!(out, "it has not been seen serving under an SLO"),
+        }
+    }
+}
+
+impl Display for Finding {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        match self {
+            Self::StaleData { reporting, ready } => {
+                write!(out, "data is stale: {reporting} of {ready} Ready pods report in full")
+            }
+            Self::Unschedulable { pods } => write!(out, "no node has room for {pods} of its pods"),
+            Self::Crashing { pods } => write!(out, "{pods} of its pods crash or cannot be pulled"),
+            Self::Skew { share } => {
+                write!(out, "one pod takes {:.0}% of the traffic, so more pods would not help", share * 100.0)
+            }
+            Self::SlowCallee { callee } => write!(out, "the delay is downstream, in {callee}"),
+            Self::UnseenDownstream => {
+                write!(out, "more pods do not help, so the delay is downstream, outside the mesh")
+            }
+            Self::UnattainableSlo { slo, best_seconds } => {
+                write!(out, "{slo} cannot be met at any size: the best is about {:.0}ms", best_seconds * 1e3)
+            }
+            Self::RivalWriter { name } => {
+                write!(out, "{} keeps resetting its replicas", name.as_deref().unwrap_or("another writer"))
+            }
+        }
+    }
+}
