@@ -42,6 +42,14 @@ impl Latencies {
         Self::from_sorted(buckets.into_iter().map(|bucket| (bucket, 1)))
     }
 
+    /// `histogram` comes from [`new_histogram`].
+    pub fn from_histogram<C: Counter>(histogram: &Histogram<C>) -> Self {
+        let narrow = |wide: u64| u32::try_from(wide).unwrap_or(u32::MAX);
+        Self::from_sorted(histogram.iter_recorded().map(|step| {
+            (bucket_of(narrow(step.value_iterated_to())), narrow(step.count_at_value().as_u64()))
+        }))
+    }
+
     fn from_sorted(buckets: impl Iterator<Item = (u32, u32)>) -> Self {
         let mut runs: Vec<u32> = Vec::with_capacity(buckets.size_hint().0.saturating_mul(2));
         let mut previous = 0;
@@ -118,9 +126,7 @@ impl LatencyTally {
             return Latencies::of(self.samples.drain(..));
         };
         self.samples.drain(..).for_each(|micros| histogram.saturating_record(micros.into()));
-        let latencies = Latencies::from_sorted(histogram.iter_recorded().map(|step| {
-            (bucket_of(u32::try_from(step.value_iterated_to()).unwrap_or(u32::MAX)), step.count_at_value())
-        }));
+        let latencies = Latencies::from_histogram(histogram);
         histogram.reset();
         latencies
     }

@@ -63,7 +63,10 @@ impl TrafficTally {
             }
             Outcome::Error => increment(&mut self.counts.errors),
             Outcome::Refused => increment(&mut self.counts.refused),
-            Outcome::Stream => increment(&mut self.counts.streams),
+            Outcome::Stream => {
+                increment(&mut self.counts.streams);
+                increment(&mut self.counts.streams_opened);
+            }
         }
     }
 

@@ -53,6 +53,9 @@ pub struct Traffic {
     /// The exact total of `latencies`.
     #[prost(uint64, tag = "7")]
     pub latency_micros: u64,
+    /// Arrivals that turned out to be streams.
+    #[prost(uint64, tag = "8")]
+    pub streams_opened: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -144,7 +147,13 @@ impl Traffic {
         self.latencies.count()
     }
 
+    /// Arrivals that ask for work: neither refused by the proxy nor streams.
+    pub fn demand(&self) -> u64 {
+        self.arrivals.saturating_sub(self.refused).saturating_sub(self.streams_opened)
+    }
+
     pub fn add(&mut self, other: &Self) {
+        self.streams_opened = self.streams_opened.saturating_add(other.streams_opened);
         self.arrivals = self.arrivals.saturating_add(other.arrivals);
         self.errors = self.errors.saturating_add(other.errors);
         self.refused = self.refused.saturating_add(other.refused);

@@ -22,6 +22,11 @@ impl Time {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
+
+    /// Whether `other` is this close on either side, so that a clock set back keeps nothing fresh for ever.
+    pub fn is_within(self, span: Duration, other: Self) -> bool {
+        Duration::from_micros(self.0.abs_diff(other.0)) <= span
+    }
 }
 
 impl Add<Duration> for Time {
