@@ -1,6 +1,6 @@
 //! The `meshscale` command.
 
-#[expect(dead_code, reason = "no command prints yet")]
+mod check;
 mod output;
 
 use std::process::ExitCode;
@@ -16,10 +16,15 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Lint the annotations in manifests, offline. Exits 1 on an error
+    Check(check::Args),
+}
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
-    match cli.command {}
+    match cli.command {
+        Command::Check(args) => check::execute(args),
+    }
 }
 
 fn main() -> ExitCode {

@@ -1,9 +1,17 @@
 //! What a workload's owner asked for.
 
+mod annotations;
+#[cfg(test)]
+mod tests;
+mod values;
+
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+pub use annotations::{Annotations, Place, Problem, is_ours};
+pub use values::{Fault, cpu_quantity, parse_slos};
 
 /// One latency target, such as `p90 < 250ms`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

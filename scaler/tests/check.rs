@@ -1,0 +1,127 @@
+//! `meshscale check`, as users run it.
+
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::{Value, json};
+
+const SHOP: &str = "\
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: shop
+  annotations: {meshscale.dev/mode: auto, meshscale.dev/max-cores: '200'}
+---
+# An empty document.
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: cart
+  annotations:
+    meshscale.dev/slo: p90 < 250
+    meshscale.dev/mode: off
+    meshscale.dev/maxReplicas: '4'
+  meshscale.dev/priority: cost
+spec:
+  template:
+    metadata:
+      annotations:
+        meshscale.dev/slo: p90 < 250
+        meshscale.dev/min-replicas: '2'
+---
+apiVersion: v1
+kind: List
+items:
+- {apiVersion: v1, kind: Service, metadata: {name: cart, annotations: {meshscale.dev/slo: p90 < 1s}}}
+- {apiVersion: argoproj.io/v1alpha1, kind: Rollout, metadata: {annotations: {meshscale.dev/slo: p90 < 1s}}}
+";
+
+fn check(args: &[&str], input: &[u8]) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_meshscale"));
+    command.arg("check").args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    // A refusal may close the pipe early.
+    child.stdin.take().unwrap().write_all(input).ok();
+    child.wait_with_output().unwrap()
+}
+
+fn findings(input: &[u8]) -> Value {
+    serde_json::from_slice(&check(&["-o", "json"], input).stdout).unwrap()
+}
+
+#[test]
+fn each_error_has_its_line_and_fix() {
+    let found = findings(SHOP.as_bytes());
+    let errors = found["errors"].as_array().unwrap();
+    let wanted = [
+        (14, "250ms"),
+        (15, "quotes"),
+        (16, "max-replicas"),
+        (17, "indent"),
+        (23, "move it up"),
+        (28, "move it to a Deployment"),
+    ];
+    assert_eq!(errors.len(), wanted.len(), "{found:#}");
+    for (error, (line, fix)) in errors.iter().zip(wanted) {
+        assert!(error["line"] == line && error["fix"].as_str().unwrap().contains(fix), "{error}");
+    }
+    let output = check(&["-"], SHOP.as_bytes());
+    assert_eq!(output.status.code(), Some(1));
+    assert_eq!(output.stdout, b"4 objects, 4 annotated, 6 errors\n");
+    assert!(output.stderr.starts_with(b"<stdin>:14: error: Deployment/cart: meshscale.dev/slo: "));
+}
+
+#[test]
+fn a_file_reads_alike_however_it_was_saved() {
+    let utf16 = format!("\u{feff}{SHOP}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let saved = [format!("\u{feff}{SHOP}").into_bytes(), SHOP.replace('\n', "\r\n").into_bytes(), utf16];
+    for bytes in saved {
+        assert_eq!(findings(&bytes), findings(SHOP.as_bytes()));
+    }
+}
+
+#[test]
+fn a_clean_typed_list_in_json_passes() {
+    let item = json!({"metadata": {"name": "cart", "annotations": {"meshscale.dev/slo": "P90<=0.25s"}}});
+    let list = json!({"apiVersion": "apps/v1", "kind": "DeploymentList", "items": [item]});
+    let output = check(&[], format!("{list:#}").as_bytes());
+    assert_eq!(
+        (output.status.code(), &output.stdout[..]),
+        (Some(0), &b"1 object, 1 annotated, 0 errors\n"[..])
+    );
+}
+
+#[test]
+fn what_is_not_a_manifest_fails_with_its_cause() {
+    let laughs = (1..12).fold("a0: &a0 [x]\n".to_owned(), |text, level| {
+        format!("{text}a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9))
+    });
+    for (args, input, cause) in [
+        (&["missing.yaml"][..], "", "cannot open it"),
+        (&["."], "", "folder"),
+        (&[], "", "no Kubernetes object"),
+        (&[], "replicas: 3", "no kind"),
+        (&[], "kind: Namespace\nmetadata:\n  annotations:\n    meshscale.dev/mode:auto", "not a mapping"),
+        (&[], "kind: Namespace\nkind: Namespace", "<stdin>:2: error"),
+        (&[], "kind: Namespace\nmetadata: [", "correct the YAML"),
+        (&[], &"[".repeat(100_000), "correct the YAML"),
+        (&[], &laughs, "correct the YAML"),
+    ] {
+        let output = check(args, input.as_bytes());
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && message.contains(cause), "{cause}: {message}");
+    }
+}
+
+#[test]
+fn other_peoples_manifests_pass() {
+    let Ok(reference) = std::env::var("MESHSCALE_REFERENCE_DIR") else {
+        return eprintln!("skipped: MESHSCALE_REFERENCE_DIR is not set");
+    };
+    for name in ["manifests/bookinfo.yaml", "manifests/online-boutique.yaml", "istio/crds-1.30.3.yaml"] {
+        let text = std::fs::read_to_string(format!("{reference}/{name}")).unwrap();
+        let objects = text.lines().filter(|line| line.starts_with("kind:")).count();
+        assert_eq!(findings(text.as_bytes()), json!({"objects": objects, "annotated": 0, "errors": []}));
+    }
+}
