@@ -1,0 +1,180 @@
+//! What happens to a service during a run. Strategies are never told.
+
+use std::time::Duration;
+
+use super::Service;
+use super::check::{Checked, limits, refuse, seconds, wait_or, within};
+use super::file::{EventFile, Number};
+use super::services::{LARGEST_COUNT, Names};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Event {
+    pub second: u32,
+    pub service: usize,
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Change {
+    WorkFactor(f64),
+    Delay(Duration),
+    CallCount { call: usize, count: f64 },
+    Share(f64),
+    Failing(bool),
+    Unready(bool),
+    Crashing(bool),
+    Skew(f64),
+    Streams(u32),
+    Rollout { surge: f64 },
+    Silent(f64),
+    DeadWorker(bool),
+    EmptyReports(bool),
+}
+
+/// What events have made of a service so far.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Conditions {
+    pub work_factor: f64,
+    pub delay: Duration,
+    /// For each of [`Service::calls`].
+    pub counts: Vec<f64>,
+    pub share: f64,
+    pub is_failing: bool,
+    pub new_pods_crash: bool,
+    pub skew: f64,
+    pub surge: f64,
+    pub silent_share: f64,
+    pub has_dead_worker: bool,
+    pub reports_are_empty: bool,
+}
+
+impl Conditions {
+    pub fn at_start(service: &Service) -> Self {
+        Self {
+            work_factor: 1.0,
+            delay: service.delay,
+            counts: service.calls.iter().map(|call| call.count).collect(),
+            share: service.share,
+            ..Self::default()
+        }
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::WorkFactor(factor) => self.work_factor = factor,
+            Change::Delay(delay) => self.delay = delay,
+            Change::CallCount { call, count } => self.counts[call] = count,
+            Change::Share(share) => self.share = share,
+            Change::Failing(is_on) => self.is_failing = is_on,
+            Change::Crashing(is_on) => self.new_pods_crash = is_on,
+            Change::Skew(skew) => self.skew = skew,
+            Change::Rollout { surge } => self.surge = surge,
+            Change::Silent(share) => self.silent_share = share,
+            Change::DeadWorker(is_on) => self.has_dead_worker = is_on,
+            Change::EmptyReports(is_on) => self.reports_are_empty = is_on,
+            // These are the state of single pods.
+            Change::Unready(_) | Change::Streams(_) => {}
+        }
+    }
+}
+
+impl Change {
+    /// The change back to the service as it is written.
+    fn undone(self, service: &Service) -> Option<Self> {
+        Some(match self {
+            Self::WorkFactor(_) => Self::WorkFactor(1.0),
+            Self::Delay(_) => Self::Delay(service.delay),
+            Self::CallCount { call, .. } => Self::CallCount { call, count: service.calls[call].count },
+            Self::Share(_) => Self::Share(service.share),
+            Self::Failing(_) => Self::Failing(false),
+            Self::Unready(_) => Self::Unready(false),
+            Self::Crashing(_) => Self::Crashing(false),
+            Self::Skew(_) => Self::Skew(0.0),
+            Self::Streams(_) => Self::Streams(0),
+            Self::Silent(_) => Self::Silent(0.0),
+            Self::DeadWorker(_) => Self::DeadWorker(false),
+            Self::EmptyReports(_) => Self::EmptyReports(false),
+            Self::Rollout { .. } => return None,
+        })
+    }
+}
+
+/// The events in order of time, and the seconds at which the scaler restarts.
+pub(super) fn resolve(
+    files: &[EventFile],
+    names: &Names,
+    services: &[Service],
+) -> Checked<(Vec<Event>, Vec<u32>)> {
+    if let Some(extra) = files.get(limits::EVENTS) {
+        return Err(refuse(&extra.at, format!("there are over {} events", limits::EVENTS)));
+    }
+    let (mut endings, mut beginnings, mut restarts) = (Vec::new(), Vec::new(), Vec::new());
+    for file in files {
+        let second = seconds("at", &file.at, 0)?;
+        let service = file.service.as_ref().map(|name| names.find(name)).transpose()?;
+        let mut changes = plain_changes(file)?;
+        if file.restart_scaler {
+            restarts.push(second);
+            if changes.is_empty() && file.calls.is_empty() {
+                continue;
+            }
+        }
+        let service = service.ok_or_else(|| refuse(&file.at, "this event needs a `service`"))?;
+        changes.extend(call_changes(file, &services[service], names)?);
+        if changes.is_empty() {
+            return Err(refuse(&file.at, "this event changes nothing: give it a `workFactor`, for example"));
+        }
+        if file.share.is_some() && !services.iter().any(|first| first.other_version == Some(service)) {
+            return Err(refuse(&file.at, "`share` is for a service that has `versionOf`"));
+        }
+        for change in changes {
+            beginnings.push(Event { second, service, change });
+            let Some(lasting) = &file.lasting else { continue };
+            let change = change.undone(&services[service]).ok_or_else(|| {
+                refuse(lasting, "a rollout takes no `for`: its pods' `startup` sets its pace")
+            })?;
+            endings.push(Event { second: second + seconds("for", lasting, 1)?, service, change });
+        }
+    }
+    // Endings go first, so that one event can begin in the second in which another ends.
+    endings.append(&mut beginnings);
+    endings.sort_by_key(|event| event.second);
+    Ok((endings, restarts))
+}
+
+fn plain_changes(file: &EventFile) -> Checked<Vec<Change>> {
+    let share = |key, written: &Option<Number>| written.as_ref().map(|share| within(key, share, 0.0..=1.0));
+    let factor = file.work_factor.as_ref().map(|factor| within("workFactor", factor, 0.001..=1_000.0));
+    let delay = file.delay.is_some().then(|| wait_or("delay", &file.delay, Duration::ZERO));
+    let streams = file.streams.as_ref().map(|streams| within("streams", streams, 0..=100_000));
+    let changes = [
+        factor.transpose()?.map(Change::WorkFactor),
+        delay.transpose()?.map(Change::Delay),
+        streams.transpose()?.map(Change::Streams),
+        share("share", &file.share).transpose()?.map(Change::Share),
+        share("skew", &file.skew).transpose()?.map(Change::Skew),
+        share("silent", &file.silent).transpose()?.map(Change::Silent),
+        share("rollout", &file.rollout).transpose()?.map(|surge| Change::Rollout { surge }),
+        file.failing.map(Change::Failing),
+        file.unready.map(Change::Unready),
+        file.crashing.map(Change::Crashing),
+        file.dead_worker.map(Change::DeadWorker),
+        file.empty_reports.map(Change::EmptyReports),
+    ];
+    Ok(changes.into_iter().flatten().collect())
+}
+
+fn call_changes(file: &EventFile, service: &Service, names: &Names) -> Checked<Vec<Change>> {
+    let mut changes = Vec::new();
+    for (name, count) in &file.calls {
+        let (callee, count) = (names.find(name)?, within("calls", count, 0.0..=LARGEST_COUNT)?);
+        let mut calls = (0..service.calls.len()).filter(|&call| service.calls[call].to == callee);
+        let (Some(call), None) = (calls.next(), calls.next()) else {
+            let cause =
+                format!("`{}` must have exactly one call to `{}` to change", service.name, name.value);
+            return Err(refuse(name, cause));
+        };
+        changes.push(Change::CallCount { call, count });
+    }
+    Ok(changes)
+}

@@ -1,0 +1,189 @@
+//! A scenario as it is written. `docs/scenarios.md` describes each field.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use meshscale_core::{Mode, Priority};
+use serde::Deserialize;
+use serde_saphyr::Spanned;
+
+use super::Distribution;
+
+pub type Number = Spanned<f64>;
+pub type Count = Spanned<u32>;
+pub type Name = Spanned<String>;
+pub type Time = Spanned<WrittenDuration>;
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct WrittenDuration(pub Duration);
+
+impl TryFrom<String> for WrittenDuration {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        parse_duration(&text).map(Self)
+    }
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    // Lower case, because `10M` would otherwise be ten months.
+    humantime::parse_duration(text.trim().to_lowercase().as_str()).map_err(|_| {
+        format!("`{text}` is not a duration: write a number and a unit, such as 250ms, 30s or 10m")
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ScenarioFile {
+    #[serde(default)]
+    pub seed: u64,
+    pub duration: Time,
+    pub warmup: Option<Time>,
+    pub timeout: Option<Time>,
+    pub slo: SloFile,
+    pub load: Spanned<LoadFile>,
+    #[serde(default)]
+    pub entries: Vec<EntryFile>,
+    pub services: IndexMap<Name, ServiceFile>,
+    #[serde(default)]
+    pub events: Vec<EventFile>,
+    #[serde(default)]
+    pub priority: Priority,
+    pub metrics_api: Option<bool>,
+    #[serde(default)]
+    pub reports: ReportFaultsFile,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EntryFile {
+    pub slo: SloFile,
+    pub load: Spanned<LoadFile>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SloFile {
+    pub service: Name,
+    pub percentile: Number,
+    pub latency: Time,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LoadFile {
+    pub rps: Option<Number>,
+    pub points: Option<Vec<(Number, Number)>>,
+    pub trace: Option<Name>,
+    pub column: Option<String>,
+    pub from: Option<Time>,
+    pub speed: Option<Number>,
+    pub repeat: Option<Time>,
+    pub noise: Option<NoiseFile>,
+    pub peak: Option<Number>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoiseFile {
+    pub cv: Number,
+    pub every: Time,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ServiceFile {
+    pub work: Time,
+    pub cv: Option<Number>,
+    #[serde(default)]
+    pub distribution: Distribution,
+    pub delay: Option<Time>,
+    pub workers: Option<Count>,
+    pub cpu: Option<Number>,
+    pub startup: Option<Time>,
+    #[serde(default)]
+    pub replicas: ReplicasFile,
+    #[serde(default)]
+    pub calls: Vec<Spanned<StepFile>>,
+    #[serde(default)]
+    pub blocking: bool,
+    pub mode: Option<Mode>,
+    pub sidecar: Option<bool>,
+    pub cold: Option<ColdFile>,
+    pub room: Option<Count>,
+    pub endpoint_lag: Option<Time>,
+    pub version_of: Option<Name>,
+    pub share: Option<Number>,
+    pub probes: Option<ProbesFile>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReplicasFile {
+    pub initial: Option<Count>,
+    pub min: Option<Count>,
+    pub max: Option<Count>,
+}
+
+/// One call, or with `parallel` a group of them.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StepFile {
+    pub to: Option<Name>,
+    pub count: Option<Number>,
+    pub retries: Option<Count>,
+    pub timeout: Option<Time>,
+    #[serde(default)]
+    pub cycle: bool,
+    pub parallel: Option<Vec<Spanned<StepFile>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ColdFile {
+    #[serde(rename = "for")]
+    pub lasting: Time,
+    pub work_factor: Number,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProbesFile {
+    pub rps: Count,
+    pub work: Time,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct EventFile {
+    pub at: Time,
+    #[serde(rename = "for")]
+    pub lasting: Option<Time>,
+    pub service: Option<Name>,
+    pub work_factor: Option<Number>,
+    pub delay: Option<Time>,
+    #[serde(default)]
+    pub calls: IndexMap<Name, Number>,
+    pub share: Option<Number>,
+    pub failing: Option<bool>,
+    pub unready: Option<bool>,
+    pub crashing: Option<bool>,
+    pub skew: Option<Number>,
+    pub streams: Option<Count>,
+    pub rollout: Option<Number>,
+    pub silent: Option<Number>,
+    pub dead_worker: Option<bool>,
+    pub empty_reports: Option<bool>,
+    #[serde(default)]
+    pub restart_scaler: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReportFaultsFile {
+    pub lost: Option<Number>,
+    pub doubled: Option<Number>,
+    pub late: Option<Number>,
+    pub delay: Option<Time>,
+}

@@ -1,0 +1,228 @@
+//! A checked scenario: the mesh, its load and what happens to it.
+
+mod check;
+mod demand;
+mod events;
+mod file;
+mod load;
+mod services;
+mod trace;
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
+use meshscale_core::{Mode, Priority, Slo};
+use serde::Deserialize;
+
+use crate::Stream;
+use check::{Checked, positive_wait, refuse, seconds, wait_or, within, within_or};
+pub use check::{InvalidScenario, limits};
+pub(crate) use demand::Demand;
+pub(crate) use events::{Change, Conditions, Event};
+pub(crate) use file::parse_duration;
+use file::{LoadFile, ScenarioFile, SloFile};
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub name: String,
+    pub seed: u64,
+    pub seconds: u32,
+    pub warmup_seconds: u32,
+    pub timeout: Duration,
+    pub entries: Vec<Entry>,
+    pub services: Vec<Service>,
+    pub priority: Priority,
+    pub has_metrics_api: bool,
+    pub report_faults: ReportFaults,
+    /// In order of time.
+    pub(crate) events: Vec<Event>,
+    pub(crate) scaler_restarts: Vec<u32>,
+    pub(crate) demand: Demand,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// An index into [`Scenario::services`], as is every `usize` that names a service.
+    pub service: usize,
+    pub slo: Slo,
+    /// Requests a second, for each second of the run.
+    pub rates: Vec<f64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Service {
+    pub name: String,
+    pub work: Duration,
+    pub cv: f64,
+    pub distribution: Distribution,
+    /// Time after the work that needs no worker.
+    pub delay: Duration,
+    pub workers: u32,
+    pub cpu: f64,
+    pub startup: Duration,
+    pub initial_replicas: u32,
+    pub min_replicas: u32,
+    pub max_replicas: u32,
+    pub calls: Vec<Call>,
+    pub steps: Vec<Step>,
+    /// A request keeps its worker while it waits for callees.
+    pub is_blocking: bool,
+    pub mode: Mode,
+    pub has_sidecar: bool,
+    pub cold_for: Duration,
+    pub cold_work_factor: f64,
+    /// The most pods that the nodes can hold.
+    pub room: u32,
+    pub endpoint_lag: Duration,
+    /// Another workload behind this one's Service, which takes its `share` of the calls.
+    pub other_version: Option<usize>,
+    pub share: f64,
+    pub probes_per_second: u32,
+    pub probe_work: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Distribution {
+    #[default]
+    LogNormal,
+    Exponential,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub to: usize,
+    pub count: f64,
+    pub retries: u8,
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// Indexes into [`Service::calls`]: just one, unless the step is parallel.
+    pub calls: Range<usize>,
+    pub is_parallel: bool,
+}
+
+/// The chance of each mishap, for each report on its way to the scaler.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReportFaults {
+    pub lost: f64,
+    pub doubled: f64,
+    pub late: f64,
+    pub longest_delay: Duration,
+}
+
+impl Scenario {
+    pub fn load(path: &Path) -> Checked<Self> {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        let text = read_text(path, limits::SCENARIO_BYTES)?;
+        Self::parse(&name, &text, path.parent().unwrap_or(path))
+    }
+
+    /// Traces are found relative to `folder`.
+    pub fn parse(name: &str, yaml: &str, folder: &Path) -> Checked<Self> {
+        let file: ScenarioFile = serde_saphyr::from_str(yaml).map_err(Box::new)?;
+        let run_seconds = seconds("duration", &file.duration, 1)?;
+        let warmup_seconds = file.warmup.as_ref().map_or(Ok(0), |warmup| seconds("warmup", warmup, 0))?;
+        if warmup_seconds >= run_seconds {
+            return Err(refuse(&file.duration, "`duration` includes `warmup`, and must be longer than it"));
+        }
+        let names = services::Names::of(&file.services)?;
+        let services = services::resolve(&file.services, &names)?;
+        let entries = resolve_entries(&file, &names, run_seconds, folder)?;
+        let (events, scaler_restarts) = events::resolve(&file.events, &names, &services)?;
+        let demand =
+            Demand::new(&services, &entries, &events).map_err(|cause| refuse(&file.slo.service, cause))?;
+        let timeout = file.timeout.as_ref().map(|timeout| positive_wait("timeout", timeout)).transpose()?;
+        let scenario = Self {
+            name: name.to_owned(),
+            seed: file.seed,
+            seconds: run_seconds,
+            warmup_seconds,
+            timeout: timeout.unwrap_or(Duration::from_secs(10)),
+            entries,
+            services,
+            priority: file.priority,
+            has_metrics_api: file.metrics_api.unwrap_or(true),
+            report_faults: ReportFaults {
+                lost: within_or("lost", &file.reports.lost, 0.0..=1.0, 0.0)?,
+                doubled: within_or("doubled", &file.reports.doubled, 0.0..=1.0, 0.0)?,
+                late: within_or("late", &file.reports.late, 0.0..=1.0, 0.0)?,
+                longest_delay: wait_or("delay", &file.reports.delay, Duration::from_secs(5))?,
+            },
+            events,
+            scaler_restarts,
+            demand,
+        };
+        scenario.check_size().map_err(|cause| refuse(&file.duration, cause))?;
+        Ok(scenario)
+    }
+
+    pub fn service_named(&self, name: &str) -> Option<usize> {
+        self.services.iter().position(|service| service.name == name)
+    }
+
+    pub fn scored_seconds(&self) -> u32 {
+        self.seconds - self.warmup_seconds
+    }
+
+    /// Requests to all services in the whole run: what the time to simulate it depends on.
+    pub fn expected_requests(&self) -> f64 {
+        let probes = self.services.iter().map(|service| {
+            f64::from(service.probes_per_second)
+                * f64::from(service.initial_replicas)
+                * f64::from(self.seconds)
+        });
+        self.demand.requests(&self.entries) + probes.sum::<f64>()
+    }
+
+    fn check_size(&self) -> Result<(), String> {
+        let pods: u32 = self.services.iter().map(|service| service.initial_replicas).sum();
+        let sizes = [
+            ("requests", self.expected_requests(), limits::REQUESTS),
+            ("pod-seconds", f64::from(pods) * f64::from(self.seconds), limits::POD_SECONDS),
+        ];
+        match sizes.into_iter().find(|(_, size, limit)| size > limit) {
+            Some((unit, size, limit)) => Err(format!(
+                "the run is too large to finish: about {size:.1e} {unit} over all services, and the limit is \
+                 {limit:.0e}. Shorten `duration`, or scale the load and the replicas down together"
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+fn resolve_entries(
+    file: &ScenarioFile,
+    names: &services::Names,
+    run_seconds: u32,
+    folder: &Path,
+) -> Checked<Vec<Entry>> {
+    if let Some(extra) = file.entries.get(limits::ENTRIES - 1) {
+        return Err(refuse(&extra.slo.service, format!("there are over {} entries", limits::ENTRIES)));
+    }
+    let resolve = |(index, (slo, load)): (usize, (&SloFile, &serde_saphyr::Spanned<LoadFile>))| {
+        Ok(Entry {
+            service: names.find(&slo.service)?,
+            slo: Slo {
+                percentile: within("percentile", &slo.percentile, 1.0..=99.999)?,
+                latency: positive_wait("latency", &slo.latency)?,
+            },
+            rates: load::rates(load, run_seconds, folder, crate::random(file.seed, Stream::Noise(index)))?,
+        })
+    };
+    let further = file.entries.iter().map(|entry| (&entry.slo, &entry.load));
+    [(&file.slo, &file.load)].into_iter().chain(further).enumerate().map(resolve).collect()
+}
+
+fn read_text(path: &Path, limit: u64) -> std::io::Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(std::io::Error::other(format!("the file is over the limit of {} MiB", limit >> 20)));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

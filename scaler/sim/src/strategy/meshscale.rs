@@ -1,0 +1,136 @@
+//! Drives the real core as the live scaler does: reports and cluster state in, replica counts out.
+
+use std::collections::BTreeMap;
+
+use meshscale_core::{
+    Cluster, Decision, Engine, Pod, PodState, Policy, Settings, Strategy, Workload, WorkloadId,
+};
+
+use super::Autoscaler;
+use super::metrics_server::MetricsServer;
+use crate::Scenario;
+use crate::world::{Delivery, DeploymentView, NAMESPACE, SECOND, Sender, wall_clock};
+
+pub(super) struct Driver {
+    engine: Engine,
+    cluster: Cluster,
+    gateway: WorkloadId,
+    /// By service.
+    ids: Vec<WorkloadId>,
+    services: BTreeMap<WorkloadId, usize>,
+    /// By service, or empty where the cluster has no metrics API.
+    metrics: Vec<MetricsServer>,
+    decisions: Vec<Decision>,
+}
+
+impl Driver {
+    /// Takes from the scenario only what its manifests and annotations would say.
+    pub fn new(scenario: &Scenario, strategy: Strategy, settings: Settings) -> Self {
+        let ids: Vec<_> =
+            scenario.services.iter().map(|it| WorkloadId::deployment(NAMESPACE, &it.name)).collect();
+        let gateway = WorkloadId::deployment(NAMESPACE, Sender::GATEWAY_NAME);
+        let mut cluster = Cluster::default();
+        cluster.workloads.insert(gateway.clone(), gateway_workload());
+        for (index, service) in
+            scenario.services.iter().enumerate().filter(|(_, service)| service.has_sidecar)
+        {
+            let serves =
+                |entry: usize| entry == index || scenario.services[entry].other_version == Some(index);
+            let policy = Policy {
+                slos: scenario
+                    .entries
+                    .iter()
+                    .filter(|entry| serves(entry.service))
+                    .map(|entry| entry.slo)
+                    .collect(),
+                mode: service.mode,
+                opted_in_itself: true,
+                min_replicas: Some(service.min_replicas),
+                max_replicas: Some(service.max_replicas),
+                strategy,
+                priority: scenario.priority,
+                ..Policy::default()
+            };
+            let workload =
+                Workload { cores_per_pod: service.cpu, ..Workload::new(service.initial_replicas, policy) };
+            cluster.workloads.insert(ids[index].clone(), workload);
+            let behind = [index].into_iter().chain(service.other_version).map(|index| ids[index].clone());
+            cluster.services.insert(format!("{}.{NAMESPACE}", service.name), behind.collect());
+        }
+        Self {
+            engine: Engine::new(settings),
+            cluster,
+            gateway,
+            services: ids.iter().cloned().zip(0..).collect(),
+            metrics: ids
+                .iter()
+                .filter(|_| scenario.has_metrics_api)
+                .map(|_| MetricsServer::default())
+                .collect(),
+            ids,
+            decisions: Vec::new(),
+        }
+    }
+
+    fn describe(&mut self, second: u32, service: usize, deployment: &DeploymentView) {
+        let Some(workload) = self.cluster.workloads.get_mut(&self.ids[service]) else { return };
+        workload.replicas = deployment.replicas;
+        workload.is_rolling_out = deployment.is_rolling_out;
+        workload.pods.clear();
+        workload.pods.extend(deployment.pods.iter().map(|pod| Pod {
+            name: pod.name.clone(),
+            state: pod.state,
+            created: pod.created,
+            ready_since: pod.ready_since,
+        }));
+        if let Some(metrics) = self.metrics.get_mut(service) {
+            metrics.watch(second, deployment);
+            let usage = deployment.pods.iter().filter_map(|pod| metrics.usage(pod.serial));
+            workload.cores_used =
+                usage.map(|usage| usage * workload.cores_per_pod).reduce(|sum, cores| sum + cores);
+        }
+    }
+}
+
+/// It calls the entries, and is neither scaled nor billed.
+fn gateway_workload() -> Workload {
+    let start = wall_clock(0);
+    let pod = Pod {
+        name: Sender::GATEWAY_NAME.into(),
+        state: PodState::Ready,
+        created: start,
+        ready_since: Some(start),
+    };
+    Workload { pods: vec![pod], speaks_for_others: true, ..Workload::new(1, Policy::default()) }
+}
+
+impl Autoscaler for Driver {
+    fn decide(&mut self, second: u32, deployments: &[DeploymentView]) -> Vec<(usize, u32)> {
+        deployments
+            .iter()
+            .enumerate()
+            .for_each(|(service, deployment)| self.describe(second, service, deployment));
+        let now = wall_clock(u64::from(second) * SECOND);
+        self.decisions = self.engine.decide(now, &self.cluster);
+        self.decisions.retain(|decision| decision.workload != self.gateway);
+        let write = |decision: &Decision| {
+            let replicas = decision.change()?;
+            self.engine.applied(now, &decision.workload, replicas);
+            Some((self.services[&decision.workload], replicas))
+        };
+        self.decisions.iter().filter_map(write).collect()
+    }
+
+    fn receive(&mut self, Delivery { at, sender, report }: Delivery) {
+        let id = match sender {
+            Sender::Gateway => &self.gateway,
+            Sender::Service(service) => &self.ids[service],
+        };
+        // The core refuses a repeat, and a proxy does nothing about a refusal.
+        self.engine.ingest(wall_clock(at), id, report).ok();
+    }
+
+    fn decisions(&self) -> &[Decision] {
+        &self.decisions
+    }
+}

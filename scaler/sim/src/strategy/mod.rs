@@ -1,0 +1,171 @@
+//! The autoscalers that a scenario can be run under.
+
+mod foresight;
+mod hpa;
+mod keda;
+mod kpa;
+mod meshscale;
+mod metrics_server;
+mod spelling;
+
+use std::time::Duration;
+
+use meshscale_core::{Decision, Mode, Settings, Slo};
+
+use crate::world::{Delivery, DeploymentView, Instruments};
+use crate::{Scenario, Service};
+pub use spelling::InvalidStrategy;
+
+/// What `--strategy` names.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Strategy {
+    Exact(Setup),
+    /// Whichever of the family's setups has the lowest bill for the scenario.
+    Tuned(Family),
+}
+
+/// An autoscaler with all of its settings.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Setup {
+    Fixed,
+    Meshscale {
+        strategy: meshscale_core::Strategy,
+        settings: Settings,
+    },
+    Hpa {
+        target: f64,
+        hold: Duration,
+    },
+    Keda {
+        target: f64,
+        hold: Duration,
+        latency: Option<Duration>,
+    },
+    Kpa {
+        target: f64,
+        panic: f64,
+    },
+    /// `budget` is the predicted queueing that it allows, as a share of the SLO's latency.
+    Foresight {
+        budget: f64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Hpa,
+    Keda,
+    Kpa,
+    Foresight,
+}
+
+impl Strategy {
+    /// The likelier winners come first, so that the others can be abandoned sooner.
+    pub fn candidates(&self) -> Vec<Setup> {
+        let for_each_target = |setups: &dyn Fn(f64) -> [Setup; 2]| {
+            [0.6, 0.5, 0.7, 0.4, 0.8, 0.3, 0.9].into_iter().flat_map(setups).collect()
+        };
+        let holds = [60, 300].map(Duration::from_secs);
+        match self {
+            Self::Exact(setup) => vec![setup.clone()],
+            Self::Tuned(Family::Hpa) => {
+                for_each_target(&|target| holds.map(|hold| Setup::Hpa { target, hold }))
+            }
+            Self::Tuned(Family::Keda) => {
+                for_each_target(&|target| holds.map(|hold| Setup::Keda { target, hold, latency: None }))
+            }
+            Self::Tuned(Family::Kpa) => {
+                for_each_target(&|target| [1.1, 2.0].map(|panic| Setup::Kpa { target, panic }))
+            }
+            Self::Tuned(Family::Foresight) => {
+                [0.5, 0.3, 0.75, 1.0, 0.15, 1.5].map(|budget| Setup::Foresight { budget }).into()
+            }
+        }
+    }
+}
+
+impl Setup {
+    pub(crate) fn instruments(&self) -> Instruments {
+        Instruments {
+            reports: matches!(self, Self::Meshscale { .. }),
+            latency_buckets: matches!(self, Self::Keda { latency: Some(_), .. }),
+        }
+    }
+
+    pub(crate) fn start<'a>(&self, scenario: &'a Scenario) -> Box<dyn Autoscaler + 'a> {
+        // The rate-based rivals are told this, as after a load test.
+        let capacity = |service: &Service| f64::from(service.workers) / service.work.as_secs_f64();
+        match *self {
+            Self::Fixed => Box::new(Fixed),
+            Self::Meshscale { strategy, ref settings } => {
+                Box::new(meshscale::Driver::new(scenario, strategy, settings.clone()))
+            }
+            Self::Hpa { target, hold } => EachAlone::start(scenario, |_, _| hpa::Hpa::new(target, hold)),
+            Self::Keda { target, hold, latency } => EachAlone::start(scenario, |index, service| {
+                let entry = scenario.entries.iter().find(|entry| entry.service == index);
+                let trigger = entry.zip(latency).map(|(entry, latency)| Slo { latency, ..entry.slo });
+                keda::Keda::new(target * capacity(service), trigger, hold)
+            }),
+            Self::Kpa { target, panic } => {
+                EachAlone::start(scenario, |_, service| kpa::Kpa::new(target * capacity(service), panic))
+            }
+            Self::Foresight { budget } => Box::new(foresight::Foresight::new(scenario, budget)),
+        }
+    }
+}
+
+pub(crate) trait Autoscaler {
+    /// Called at the top of each second. Returns services with the replica counts to write.
+    fn decide(&mut self, second: u32, deployments: &[DeploymentView]) -> Vec<(usize, u32)>;
+
+    fn receive(&mut self, _: Delivery) {}
+
+    fn decisions(&self) -> &[Decision] {
+        &[]
+    }
+}
+
+struct Fixed;
+
+impl Autoscaler for Fixed {
+    fn decide(&mut self, _: u32, _: &[DeploymentView]) -> Vec<(usize, u32)> {
+        Vec::new()
+    }
+}
+
+/// A rival's control law for one service.
+trait ControlLaw {
+    fn replicas(&mut self, second: u32, deployment: &DeploymentView) -> Option<u32>;
+}
+
+struct Bounded<Law> {
+    service: usize,
+    min: u32,
+    max: u32,
+    law: Law,
+}
+
+/// One control law for each service that may be scaled.
+struct EachAlone<Law>(Vec<Bounded<Law>>);
+
+impl<Law: ControlLaw + 'static> EachAlone<Law> {
+    fn start(scenario: &Scenario, law: impl Fn(usize, &Service) -> Law) -> Box<dyn Autoscaler> {
+        let scaled = scenario.services.iter().enumerate().filter(|(_, service)| service.mode == Mode::Auto);
+        let bounded = scaled.map(|(service, it)| Bounded {
+            service,
+            min: it.min_replicas,
+            max: it.max_replicas,
+            law: law(service, it),
+        });
+        Box::new(Self(bounded.collect()))
+    }
+}
+
+impl<Law: ControlLaw> Autoscaler for EachAlone<Law> {
+    fn decide(&mut self, second: u32, deployments: &[DeploymentView]) -> Vec<(usize, u32)> {
+        let decide = |Bounded { service, min, max, law }: &mut Bounded<Law>| {
+            Some((*service, law.replicas(second, &deployments[*service])?.clamp(*min, *max)))
+        };
+        self.0.iter_mut().filter_map(decide).collect()
+    }
+}

@@ -1,0 +1,237 @@
+//! Strategies as text, such as `hpa:target=0.7,hold=300s`.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use meshscale_core::{Settings, Stage, Strategy as CoreStrategy};
+
+use super::hpa::DEFAULT_HOLD;
+use super::{Family, Setup, Strategy};
+use crate::scenario::parse_duration;
+
+const NAMES: &str = "auto, microscaler, hpa, keda, kpa, fixed and foresight";
+const FAMILIES: [(Family, &str); 4] =
+    [(Family::Hpa, "hpa"), (Family::Keda, "keda"), (Family::Kpa, "kpa"), (Family::Foresight, "foresight")];
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidStrategy(String);
+
+/// The `key=value` pairs that have not been used yet, and the keys that were asked for.
+struct Options<'a> {
+    unused: Vec<(&'a str, &'a str)>,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Options<'a> {
+    fn new(text: &'a str) -> Result<Self, String> {
+        let pair = |part: &'a str| part.split_once('=').ok_or_else(|| format!("`{part}` is not `key=value`"));
+        let unused = text.split(',').filter(|part| !part.is_empty()).map(pair).collect::<Result<_, _>>()?;
+        Ok(Self { unused, known: Vec::new() })
+    }
+
+    fn take(&mut self, key: &'static str) -> Option<&'a str> {
+        self.known.push(key);
+        let index = self.unused.iter().position(|pair| pair.0 == key)?;
+        Some(self.unused.remove(index).1)
+    }
+
+    fn number(&mut self, key: &'static str, range: RangeInclusive<f64>) -> Result<Option<f64>, String> {
+        let parse = |text: &str| {
+            let number = match text.strip_suffix('%') {
+                Some(percent) => percent.parse().map(|percent: f64| percent / 100.0),
+                None => text.parse(),
+            };
+            let refusal =
+                || format!("`{key}` is `{text}`, and must be from {} to {}", range.start(), range.end());
+            number.ok().filter(|number| range.contains(number)).ok_or_else(refusal)
+        };
+        self.take(key).map(parse).transpose()
+    }
+
+    fn target(&mut self) -> Result<f64, String> {
+        Ok(self.number("target", 0.05..=1.0)?.unwrap_or(0.7))
+    }
+
+    fn duration(&mut self, key: &'static str, shortest: Duration) -> Result<Option<Duration>, String> {
+        let parse = |text| match parse_duration(text)? {
+            duration if (shortest..=crate::limits::WAIT).contains(&duration) => Ok(duration),
+            _ => Err(format!("`{key}` is `{text}`, and must be from {shortest:?} to 1h")),
+        };
+        self.take(key).map(parse).transpose()
+    }
+
+    fn hold(&mut self) -> Result<Duration, String> {
+        Ok(self.duration("hold", Duration::ZERO)?.unwrap_or(DEFAULT_HOLD))
+    }
+
+    fn finish(self, name: &str) -> Result<(), String> {
+        match self.unused.first() {
+            None => Ok(()),
+            Some((key, _)) if self.known.contains(key) => Err(format!("`{key}` is given twice")),
+            Some(_) if self.known.is_empty() => Err(format!("`{name}` has no settings")),
+            Some((key, _)) => {
+                Err(format!("`{name}` has no setting `{key}`; it has {}", self.known.join(", ")))
+            }
+        }
+    }
+}
+
+fn parse_setup(name: &str, options: &str) -> Result<Setup, String> {
+    let mut options = Options::new(options)?;
+    let mut settings = Settings::default();
+    let setup = match name {
+        "fixed" => Setup::Fixed,
+        "auto" => {
+            let stages = options.take("without").into_iter().flat_map(|stages| stages.split('+'));
+            settings.without =
+                stages.map(Stage::from_str).collect::<Result<_, _>>().map_err(|it| it.to_string())?;
+            Setup::Meshscale { strategy: CoreStrategy::Auto, settings }
+        }
+        "microscaler" => {
+            let windows = [
+                ("window", &mut settings.microscaler_window),
+                ("detection", &mut settings.microscaler_detection_window),
+            ];
+            for (key, window) in windows {
+                *window = options.duration(key, Duration::from_secs(1))?.unwrap_or(*window);
+            }
+            Setup::Meshscale { strategy: CoreStrategy::Microscaler, settings }
+        }
+        "hpa" => Setup::Hpa { target: options.target()?, hold: options.hold()? },
+        "keda" => Setup::Keda {
+            target: options.target()?,
+            hold: options.hold()?,
+            latency: options.duration("latency", Duration::from_millis(1))?,
+        },
+        "kpa" => Setup::Kpa {
+            target: options.target()?,
+            panic: options.number("panic", 1.1..=10.0)?.unwrap_or(2.0),
+        },
+        "foresight" => Setup::Foresight { budget: options.number("budget", 0.01..=100.0)?.unwrap_or(0.5) },
+        _ => return Err(format!("`{name}` is not a strategy; the strategies are {NAMES}")),
+    };
+    options.finish(name).map(|()| setup)
+}
+
+impl FromStr for Strategy {
+    type Err = InvalidStrategy;
+
+    fn from_str(text: &str) -> Result<Self, InvalidStrategy> {
+        let text = text.to_lowercase().replace(char::is_whitespace, "");
+        let (name, options) = text.split_once(':').unwrap_or((&text, ""));
+        match (FAMILIES.iter().find(|family| family.1 == name), options) {
+            (Some(&(family, _)), "tuned") | (Some(&(family @ Family::Foresight, _)), "") => {
+                Ok(Self::Tuned(family))
+            }
+            _ => parse_setup(name, options).map(Self::Exact).map_err(InvalidStrategy),
+        }
+    }
+}
+
+impl FromStr for Setup {
+    type Err = InvalidStrategy;
+
+    fn from_str(text: &str) -> Result<Self, InvalidStrategy> {
+        match text.parse()? {
+            Strategy::Exact(setup) => Ok(setup),
+            Strategy::Tuned(_) => Err(InvalidStrategy(format!("`{text}` is many runs, and not one"))),
+        }
+    }
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(setup) => setup.fmt(formatter),
+            Self::Tuned(Family::Foresight) => write!(formatter, "foresight"),
+            Self::Tuned(family) => write!(formatter, "{}:tuned", FAMILIES[*family as usize].1),
+        }
+    }
+}
+
+impl fmt::Display for Setup {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seconds = |duration: &Duration| format!("{}s", duration.as_secs_f64());
+        match self {
+            Self::Fixed => write!(formatter, "fixed"),
+            Self::Meshscale { strategy: CoreStrategy::Auto, settings } => {
+                let stages: Vec<_> = settings.without.iter().map(|stage| stage.name()).collect();
+                write!(
+                    formatter,
+                    "auto{}{}",
+                    if stages.is_empty() { "" } else { ":without=" },
+                    stages.join("+")
+                )
+            }
+            Self::Meshscale { settings, .. } if *settings == Settings::default() => {
+                write!(formatter, "microscaler")
+            }
+            Self::Meshscale { settings, .. } => {
+                let (window, detection) =
+                    (&settings.microscaler_window, &settings.microscaler_detection_window);
+                write!(formatter, "microscaler:window={},detection={}", seconds(window), seconds(detection))
+            }
+            Self::Hpa { target, hold } => write!(formatter, "hpa:target={target},hold={}", seconds(hold)),
+            Self::Keda { target, hold, latency } => {
+                let latency = latency.map(|latency| format!(",latency={}", seconds(&latency)));
+                write!(
+                    formatter,
+                    "keda:target={target},hold={}{}",
+                    seconds(hold),
+                    latency.unwrap_or_default()
+                )
+            }
+            Self::Kpa { target, panic } => write!(formatter, "kpa:target={target},panic={panic}"),
+            Self::Foresight { budget } => write!(formatter, "foresight:budget={budget}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_printed_strategy_reads_back_as_itself() {
+        for text in [
+            "fixed",
+            "auto",
+            "auto:without=forecast+step-down",
+            "microscaler",
+            "microscaler:window=10s,detection=60s",
+            "hpa:target=0.7,hold=300s",
+            "keda:target=0.5,hold=60s,latency=0.2s",
+            "kpa:target=0.7,panic=1.1",
+            "kpa:tuned",
+            "foresight",
+            "foresight:budget=0.3",
+        ] {
+            assert_eq!(text.parse::<Strategy>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn spacing_case_and_defaults_do_not_matter() {
+        assert_eq!("HPA: hold = 5M, target = 70%".parse::<Strategy>(), "hpa".parse());
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (text, cause) in [
+            ("vpa", "`vpa` is not a strategy"),
+            ("hpa:target=70", "must be from 0.05 to 1"),
+            ("hpa:target=nan", "must be from 0.05 to 1"),
+            ("hpa:hold=300", "not a duration"),
+            ("hpa:panic=2", "it has target, hold"),
+            ("hpa:hold=1s,hold=2s", "given twice"),
+            ("fixed:target=1", "has no settings"),
+            ("auto:without=luck", "`luck` is not a stage"),
+        ] {
+            let message = text.parse::<Strategy>().unwrap_err().to_string();
+            assert!(message.contains(cause), "{text}: {message}");
+        }
+    }
+}

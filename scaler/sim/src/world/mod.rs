@@ -1,0 +1,210 @@
+//! The mesh itself, in virtual time: pods, the requests in them, and their proxies.
+
+mod faults;
+mod pods;
+mod proxies;
+mod requests;
+mod view;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+use rand::RngExt;
+use rand_distr::Exp1;
+use slab::Slab;
+
+use crate::scenario::Scenario;
+use crate::score::Scoreboard;
+use crate::{Random, Stream};
+use pods::{Deployment, Pod};
+use proxies::Proxies;
+pub(crate) use proxies::{Delivery, NAMESPACE, Sender};
+use requests::Visit;
+pub(crate) use view::{Counters, DeploymentView, LATENCY_BUCKETS_MS, PodView, wall_clock};
+
+/// Microseconds since the run began.
+pub(crate) type Instant = u64;
+pub(crate) const SECOND: Instant = 1_000_000;
+
+pub(crate) fn micros(duration: Duration) -> Instant {
+    duration.as_micros() as Instant
+}
+
+/// The instruments that cost time, and so run only for a strategy that reads them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Instruments {
+    pub reports: bool,
+    pub latency_buckets: bool,
+}
+
+/// The end of a visit's work, as one integer because this queue is where a run spends its time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct WorkEnd(u64);
+
+impl WorkEnd {
+    /// Leaves 42 bits for the time: fifty days.
+    const VISIT_BITS: u32 = 22;
+
+    fn new(at: Instant, visit: usize) -> Self {
+        Self(at << Self::VISIT_BITS | visit as u64)
+    }
+
+    fn at(self) -> Instant {
+        self.0 >> Self::VISIT_BITS
+    }
+
+    fn visit(self) -> usize {
+        (self.0 & ((1 << Self::VISIT_BITS) - 1)) as usize
+    }
+}
+
+/// Everything else that happens within a second. Slots are reused, so a serial tells a stale timer.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    PodStarted { pod: usize, serial: u64 },
+    Probe { pod: usize, serial: u64 },
+    DelayEnded { visit: usize },
+    CallTimedOut { visit: usize, serial: u64 },
+}
+
+pub(crate) struct World<'a> {
+    scenario: &'a Scenario,
+    now: Instant,
+    deployments: Vec<Deployment>,
+    pods: Slab<Pod>,
+    pods_made: u64,
+    visits: Slab<Visit>,
+    visits_made: u64,
+    /// Visits that have ended and whose callers do not know yet. A list, so that nothing recurses.
+    ended: Vec<usize>,
+    work_ends: BinaryHeap<Reverse<WorkEnd>>,
+    timers: BinaryHeap<Reverse<(Instant, Timer)>>,
+    timeout: Instant,
+    next_event: usize,
+    /// Apart from `random`, so that every strategy meets the same arrivals.
+    arrivals: Random,
+    next_arrival: f64,
+    total_rate: f64,
+    random: Random,
+    keeps_latency_buckets: bool,
+    proxies: Option<Proxies>,
+    pub scoreboard: Scoreboard<'a>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(scenario: &'a Scenario, instruments: Instruments) -> Self {
+        let mut world = Self {
+            scenario,
+            now: 0,
+            deployments: scenario.services.iter().map(Deployment::new).collect(),
+            pods: Slab::new(),
+            pods_made: 0,
+            visits: Slab::new(),
+            visits_made: 0,
+            ended: Vec::new(),
+            work_ends: BinaryHeap::new(),
+            timers: BinaryHeap::new(),
+            timeout: micros(scenario.timeout),
+            next_event: 0,
+            arrivals: crate::random(scenario.seed, Stream::Arrivals),
+            next_arrival: f64::INFINITY,
+            total_rate: 0.0,
+            random: crate::random(scenario.seed, Stream::Requests),
+            keeps_latency_buckets: instruments.latency_buckets,
+            proxies: instruments.reports.then(|| Proxies::new(scenario)),
+            scoreboard: Scoreboard::new(scenario),
+        };
+        world.add_initial_pods();
+        world
+    }
+
+    /// Does what is due at the top of a second, before a strategy looks.
+    pub fn begin_second(&mut self) {
+        self.apply_due_events();
+        self.expire_stuck_requests();
+        (0..self.deployments.len()).for_each(|service| self.reconcile(service));
+    }
+
+    /// Runs to the top of the next second, handing over each report as it reaches the scaler.
+    pub fn run_second(&mut self, mut deliver: impl FnMut(Delivery)) {
+        let (start, second) = (self.now, (self.now / SECOND) as usize);
+        self.total_rate = self.scenario.entries.iter().map(|entry| entry.rates[second]).sum();
+        self.next_arrival = start as f64;
+        self.draw_arrival();
+        for (phase, reporter) in self.proxies.as_ref().map(Proxies::schedule).unwrap_or_default() {
+            self.run_until(start + phase);
+            self.send_report(reporter, &mut deliver);
+        }
+        self.run_until(start + SECOND);
+    }
+
+    /// Lets the requests in flight end, with no new ones.
+    pub fn drain(&mut self) {
+        self.next_arrival = f64::INFINITY;
+        let patience = self.now + self.timeout + micros(requests::STUCK_AFTER);
+        while self.scoreboard.has_open_requests() && self.now < patience {
+            self.run_until(self.now + SECOND);
+        }
+    }
+
+    fn run_until(&mut self, end: Instant) {
+        loop {
+            let work_end = self.work_ends.peek().map_or(Instant::MAX, |next| next.0.at());
+            let timer = self.timers.peek().map_or(Instant::MAX, |next| next.0.0);
+            let next = work_end.min(timer).min(self.next_arrival as Instant);
+            if next >= end {
+                self.now = end;
+                return;
+            }
+            self.now = next;
+            if next == work_end {
+                if let Some(Reverse(ended)) = self.work_ends.pop() {
+                    self.work_ended(ended.visit());
+                }
+            } else if next == timer {
+                if let Some(Reverse((_, timer))) = self.timers.pop() {
+                    self.fire(timer);
+                }
+            } else {
+                let entry = self.draw_entry();
+                self.enter(entry);
+                self.draw_arrival();
+            }
+            self.settle();
+        }
+    }
+
+    fn fire(&mut self, timer: Timer) {
+        let is_pod = |pod, serial| self.pods.get(pod).is_some_and(|found| found.serial == serial);
+        match timer {
+            Timer::PodStarted { pod, serial } if is_pod(pod, serial) => self.pod_started(pod),
+            Timer::Probe { pod, serial } if is_pod(pod, serial) => self.probe(pod),
+            Timer::PodStarted { .. } | Timer::Probe { .. } => {}
+            Timer::DelayEnded { visit } => self.proceed(visit),
+            Timer::CallTimedOut { visit, serial } => self.give_up_on(visit, serial),
+        }
+    }
+
+    fn set_timer(&mut self, after: Instant, timer: Timer) {
+        self.timers.push(Reverse((self.now + after, timer)));
+    }
+
+    fn draw_arrival(&mut self) {
+        self.next_arrival = if self.total_rate > 0.0 {
+            self.next_arrival + self.arrivals.sample::<f64, _>(Exp1) * SECOND as f64 / self.total_rate
+        } else {
+            f64::INFINITY
+        };
+    }
+
+    fn draw_entry(&mut self) -> usize {
+        let second = (self.now / SECOND) as usize;
+        let mut left = self.arrivals.random::<f64>() * self.total_rate;
+        let is_drawn = |entry: &crate::Entry| {
+            left -= entry.rates[second];
+            left < 0.0
+        };
+        self.scenario.entries.iter().position(is_drawn).unwrap_or(0)
+    }
+}

@@ -1,0 +1,249 @@
+//! Pods, and the controller that keeps each service at its replica count.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use meshscale_core::PodState;
+use rand::{Rng, RngExt};
+use rand_distr::{Exp1, StandardNormal};
+
+use super::{Counters, Instant, SECOND, Timer, World, micros};
+use crate::Random;
+use crate::scenario::{Conditions, Distribution, Service};
+
+pub(super) struct Pod {
+    pub serial: u64,
+    pub name: Arc<str>,
+    pub service: usize,
+    pub state: PodState,
+    /// `None` for one that was there before the run.
+    pub created: Option<Instant>,
+    pub ready_since: Option<Instant>,
+    pub warm_at: Instant,
+    /// For a terminating pod: until when callers still pick it.
+    pub routed_until: Instant,
+    pub is_outdated: bool,
+    /// Requests in hand, those that wait for callees included.
+    pub open: u32,
+    pub free_workers: u32,
+    pub queue: VecDeque<usize>,
+    /// Workers that compute now. The sum of ends less starts then gives the busy time without a clock.
+    pub computing: u32,
+    pub ends_less_starts: i64,
+    pub counters: Counters,
+}
+
+pub(super) struct Deployment {
+    pub replicas: u32,
+    /// Oldest first, without the terminating ones.
+    pub pods: Vec<usize>,
+    pub terminating: Vec<usize>,
+    /// The pods that callers pick from.
+    pub endpoints: Vec<usize>,
+    /// Under skew, only pods with a serial below this get traffic.
+    pub pinned_below: u64,
+    pub conditions: Conditions,
+    mean_work: f64,
+    /// Of the logarithm of the work, or `None` for exponential work.
+    deviation: Option<f64>,
+}
+
+impl Deployment {
+    pub fn new(service: &Service) -> Self {
+        Self {
+            replicas: service.initial_replicas,
+            pods: Vec::new(),
+            terminating: Vec::new(),
+            endpoints: Vec::new(),
+            pinned_below: u64::MAX,
+            conditions: Conditions::at_start(service),
+            mean_work: service.work.as_secs_f64() * SECOND as f64,
+            deviation: (service.distribution == Distribution::LogNormal)
+                .then(|| service.cv.powi(2).ln_1p().sqrt()),
+        }
+    }
+
+    /// In microseconds.
+    pub fn draw_work(&self, random: &mut Random) -> f64 {
+        let unit = match self.deviation {
+            Some(deviation) => {
+                (deviation * (random.sample::<f64, _>(StandardNormal) - deviation / 2.0)).exp()
+            }
+            None => random.sample(Exp1),
+        };
+        unit * self.mean_work * self.conditions.work_factor
+    }
+}
+
+impl World<'_> {
+    pub fn scale(&mut self, service: usize, replicas: u32) {
+        self.deployments[service].replicas = replicas;
+        self.reconcile(service);
+    }
+
+    pub fn replicas(&self, service: usize) -> u32 {
+        self.deployments[service].replicas
+    }
+
+    /// The replicas, and any more that a rollout has added.
+    pub fn billed_pods(&self, service: usize) -> u32 {
+        self.deployments[service].pods.len() as u32
+    }
+
+    pub fn ready_pods(&self, service: usize) -> u32 {
+        self.count(service, |pod| pod.state == PodState::Ready)
+    }
+
+    pub(super) fn add_initial_pods(&mut self) {
+        for service in 0..self.deployments.len() {
+            for _ in 0..self.deployments[service].replicas {
+                let pod = self.add_pod(service);
+                self.pods[pod].created = None;
+                self.turn_ready(pod);
+            }
+            self.update_endpoints(service);
+        }
+    }
+
+    /// The less busy of two endpoints, drawn with replacement.
+    pub(super) fn pick_pod(&mut self, service: usize) -> Option<usize> {
+        let deployment = &self.deployments[service];
+        let mut endpoints = &deployment.endpoints[..];
+        if deployment.conditions.skew > 0.0 && endpoints.len() > 1 {
+            let (hot, rest) = endpoints.split_at(1);
+            endpoints = if self.random.random_bool(deployment.conditions.skew) { hot } else { rest };
+        }
+        let bits = self.random.next_u64();
+        let draw =
+            |bits: u64| endpoints.get((((bits & 0xffff_ffff) * endpoints.len() as u64) >> 32) as usize);
+        let (&first, &second) = (draw(bits)?, draw(bits >> 32)?);
+        Some(if self.pods[second].open < self.pods[first].open { second } else { first })
+    }
+
+    pub(super) fn reconcile(&mut self, service: usize) {
+        let replicas = self.deployments[service].replicas;
+        while self.count(service, |pod| !pod.is_outdated) > replicas {
+            self.remove_newest(service, |pod| !pod.is_outdated);
+        }
+        // A rollout gives up an old pod only for a new one that is Ready.
+        let replacements = self.count(service, |pod| !pod.is_outdated && pod.state == PodState::Ready);
+        let mut outdated = self.count(service, |pod| pod.is_outdated);
+        while outdated + replacements > replicas {
+            self.remove_newest(service, |pod| pod.is_outdated);
+            outdated -= 1;
+        }
+        let surge = (self.deployments[service].conditions.surge * f64::from(replicas)).ceil().max(1.0) as u32;
+        for _ in self.billed_pods(service)..replicas + surge.min(outdated) {
+            self.add_pod(service);
+        }
+        self.schedule_pods(service);
+        self.forget_finished_pods(service);
+        self.update_endpoints(service);
+    }
+
+    pub(super) fn pod_started(&mut self, pod: usize) {
+        let Pod { service, state, .. } = self.pods[pod];
+        if state != PodState::Starting {
+            return;
+        }
+        if self.deployments[service].conditions.new_pods_crash {
+            self.pods[pod].state = PodState::Crashing;
+            return;
+        }
+        self.pods[pod].warm_at = self.now + micros(self.scenario.services[service].cold_for);
+        self.turn_ready(pod);
+        self.update_endpoints(service);
+    }
+
+    pub(super) fn start(&mut self, pod: usize) {
+        let Pod { serial, service, .. } = self.pods[pod];
+        self.pods[pod].state = PodState::Starting;
+        // Just short of the time, so that a pod due at the top of a second is Ready when strategies look.
+        let startup = micros(self.scenario.services[service].startup).saturating_sub(1);
+        self.set_timer(startup, Timer::PodStarted { pod, serial });
+    }
+
+    pub(super) fn update_endpoints(&mut self, service: usize) {
+        let Deployment { pods, terminating, endpoints, pinned_below, .. } = &mut self.deployments[service];
+        let is_routed = |&&pod: &&usize| {
+            let pod = &self.pods[pod];
+            (pod.state == PodState::Ready || pod.routed_until > self.now) && pod.serial < *pinned_below
+        };
+        endpoints.clear();
+        endpoints.extend(pods.iter().chain(&*terminating).filter(is_routed));
+    }
+
+    pub(super) fn count(&self, service: usize, matches: impl Fn(&Pod) -> bool) -> u32 {
+        self.deployments[service].pods.iter().filter(|&&pod| matches(&self.pods[pod])).count() as u32
+    }
+
+    fn add_pod(&mut self, service: usize) -> usize {
+        let (serial, written) = (self.pods_made, &self.scenario.services[service]);
+        self.pods_made += 1;
+        let pod = self.pods.insert(Pod {
+            serial,
+            name: format!("{}-{serial}", written.name).into(),
+            service,
+            state: PodState::Unschedulable,
+            created: Some(self.now),
+            ready_since: None,
+            warm_at: 0,
+            routed_until: 0,
+            is_outdated: false,
+            open: 0,
+            free_workers: written.workers,
+            queue: VecDeque::new(),
+            computing: 0,
+            ends_less_starts: 0,
+            counters: Counters::default(),
+        });
+        self.deployments[service].pods.push(pod);
+        pod
+    }
+
+    fn schedule_pods(&mut self, service: usize) {
+        let room = self.scenario.services[service].room as usize;
+        for index in 0..self.deployments[service].pods.len().min(room) {
+            let pod = self.deployments[service].pods[index];
+            if self.pods[pod].state == PodState::Unschedulable {
+                self.start(pod);
+            }
+        }
+    }
+
+    fn turn_ready(&mut self, slot: usize) {
+        let pod = &mut self.pods[slot];
+        pod.state = PodState::Ready;
+        pod.ready_since = Some(self.now);
+        let (serial, written) = (pod.serial, &self.scenario.services[pod.service]);
+        if let Some(proxies) = self.proxies.as_mut().filter(|_| written.has_sidecar) {
+            proxies.start(slot, &pod.name, self.now);
+        }
+        if written.probes_per_second > 0 {
+            self.set_timer(0, Timer::Probe { pod: slot, serial });
+        }
+    }
+
+    fn remove_newest(&mut self, service: usize, matches: impl Fn(&Pod) -> bool) {
+        let deployment = &mut self.deployments[service];
+        let Some(index) = deployment.pods.iter().rposition(|&pod| matches(&self.pods[pod])) else { return };
+        let slot = deployment.pods.remove(index);
+        deployment.terminating.push(slot);
+        let pod = &mut self.pods[slot];
+        let was_ready = std::mem::replace(&mut pod.state, PodState::Terminating) == PodState::Ready;
+        let lag = if was_ready { micros(self.scenario.services[service].endpoint_lag) } else { 0 };
+        pod.routed_until = self.now + lag;
+    }
+
+    /// Each stays for at least a second, which lets its proxy send a last report.
+    fn forget_finished_pods(&mut self, service: usize) {
+        self.deployments[service].terminating.retain(|&slot| {
+            let is_finished = self.pods[slot].open == 0 && self.pods[slot].routed_until + SECOND < self.now;
+            if is_finished {
+                self.pods.remove(slot);
+                self.proxies.iter_mut().for_each(|proxies| proxies.stop(slot));
+            }
+            !is_finished
+        });
+    }
+}

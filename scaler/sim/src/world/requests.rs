@@ -1,0 +1,298 @@
+//! A request's life: it queues, holds a worker, makes its calls and answers.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use meshscale_core::PodState;
+use rand::RngExt;
+
+use super::proxies::Reporter;
+use super::{Instant, SECOND, Timer, WorkEnd, World, micros};
+
+/// Past this many open requests new work fails at once, which bounds a run's memory.
+const MOST_VISITS: usize = 1 << (WorkEnd::VISIT_BITS - 1);
+/// Queued this long past its time-out, a request fails even if no worker ever comes free.
+pub(super) const STUCK_AFTER: Duration = Duration::from_secs(60);
+const LONGEST_WORK: f64 = 86_400.0 * SECOND as f64;
+
+/// Who waits for a visit's answer.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Entry(u32),
+    Caller {
+        visit: u32,
+        call: u8,
+        attempt: u8,
+    },
+    /// Its caller has timed out.
+    Nobody,
+    Probe,
+}
+
+/// One request to one service.
+#[derive(Clone, Copy)]
+pub(super) struct Visit {
+    serial: u64,
+    origin: Origin,
+    service: usize,
+    /// `None` if the service had no endpoints.
+    pod: Option<usize>,
+    began: Instant,
+    /// When its entry request times out.
+    deadline: Instant,
+    next_step: u32,
+    /// Of the present step's calls in series.
+    calls_left: u32,
+    calls_open: u32,
+    holds_worker: bool,
+    has_failed: bool,
+}
+
+impl World<'_> {
+    pub(super) fn enter(&mut self, entry: usize) {
+        self.scoreboard.request_began(entry, self.now);
+        if self.visits.len() >= MOST_VISITS {
+            return self.scoreboard.request_ended(entry, self.now, self.now, false);
+        }
+        let service = self.scenario.entries[entry].service;
+        self.send(Reporter::Gateway, Origin::Entry(entry as u32), service, self.now + self.timeout);
+    }
+
+    /// A probe takes a worker like any request, but the proxy leaves it out of its report.
+    pub(super) fn probe(&mut self, pod: usize) {
+        let (serial, service) = (self.pods[pod].serial, self.pods[pod].service);
+        if self.pods[pod].state == PodState::Terminating || self.visits.len() >= MOST_VISITS {
+            return;
+        }
+        let visit = self.add_visit(Origin::Probe, service, Some(pod), self.now + self.timeout);
+        self.queue_at(pod, visit);
+        let gap = SECOND / u64::from(self.scenario.services[service].probes_per_second);
+        self.set_timer(gap, Timer::Probe { pod, serial });
+    }
+
+    pub(super) fn work_ended(&mut self, id: usize) {
+        let visit = &mut self.visits[id];
+        let (service, is_probe) = (visit.service, visit.origin == Origin::Probe);
+        let Some(slot) = visit.pod else { return };
+        let pod = &mut self.pods[slot];
+        pod.computing -= 1;
+        pod.ends_less_starts += self.now as i64;
+        visit.holds_worker = self.scenario.services[service].is_blocking;
+        if !visit.holds_worker {
+            self.free_worker(slot);
+        }
+        let delay = self.deployments[service].conditions.delay;
+        if is_probe {
+            self.ended.push(id);
+        } else if delay.is_zero() {
+            self.proceed(id);
+        } else {
+            self.set_timer(micros(delay), Timer::DelayEnded { visit: id });
+        }
+    }
+
+    /// Makes the visit's next calls, or ends it. It has none open.
+    pub(super) fn proceed(&mut self, id: usize) {
+        let is_crowded = self.visits.len() >= MOST_VISITS;
+        let service = self.visits[id].service;
+        let steps = &self.scenario.services[service].steps;
+        self.visits[id].has_failed |= is_crowded;
+        loop {
+            let visit = &mut self.visits[id];
+            if visit.has_failed {
+                return self.ended.push(id);
+            }
+            if visit.calls_left > 0 {
+                visit.calls_left -= 1;
+                let call = steps[visit.next_step as usize - 1].calls.start;
+                return self.call(id, call, 0);
+            }
+            let Some(step) = steps.get(visit.next_step as usize) else { return self.ended.push(id) };
+            visit.next_step += 1;
+            if !step.is_parallel {
+                self.visits[id].calls_left = self.draw_count(service, step.calls.start);
+                continue;
+            }
+            for call in step.calls.clone() {
+                (0..self.draw_count(service, call)).for_each(|_| self.call(id, call, 0));
+            }
+            if self.visits[id].calls_open > 0 {
+                return;
+            }
+        }
+    }
+
+    /// Hands each ended visit's answer to its caller.
+    pub(super) fn settle(&mut self) {
+        while let Some(id) = self.ended.pop() {
+            let visit = self.visits.remove(id);
+            if let Some(slot) = visit.pod {
+                let pod = &mut self.pods[slot];
+                pod.open -= 1;
+                if visit.origin != Origin::Probe {
+                    pod.counters.completions += 1;
+                    if self.keeps_latency_buckets {
+                        pod.counters.record_latency(self.now - visit.began);
+                    }
+                    if let Some(proxies) = &mut self.proxies {
+                        proxies.request_ended(id, slot, self.now, !visit.has_failed);
+                    }
+                }
+                if visit.holds_worker {
+                    self.free_worker(slot);
+                }
+            }
+            self.answer(id, visit.origin, visit.began, !visit.has_failed);
+        }
+    }
+
+    /// The caller stops waiting, but the callee cannot know and works on.
+    pub(super) fn give_up_on(&mut self, id: usize, serial: u64) {
+        if let Some(visit) = self.visits.get_mut(id).filter(|visit| visit.serial == serial) {
+            let (origin, began) = (std::mem::replace(&mut visit.origin, Origin::Nobody), visit.began);
+            self.answer(id, origin, began, false);
+        }
+    }
+
+    pub(super) fn expire_stuck_requests(&mut self) {
+        for (_, pod) in &mut self.pods {
+            let is_stuck = |id: &mut usize| self.visits[*id].deadline + micros(STUCK_AFTER) < self.now;
+            let first_stuck = self.ended.len();
+            self.ended.extend(std::iter::from_fn(|| pod.queue.pop_front_if(is_stuck)));
+            self.ended[first_stuck..].iter().for_each(|&id| self.visits[id].has_failed = true);
+        }
+        self.settle();
+    }
+
+    fn answer(&mut self, id: usize, origin: Origin, began: Instant, succeeded: bool) {
+        if let (Some(proxies), Origin::Entry(_) | Origin::Caller { .. }) = (&mut self.proxies, origin) {
+            proxies.call_ended(id, self.now, succeeded);
+        }
+        match origin {
+            Origin::Entry(entry) => self.scoreboard.request_ended(entry as usize, began, self.now, succeeded),
+            Origin::Caller { visit: id, call, attempt } => {
+                let (id, call) = (id as usize, usize::from(call));
+                let is_crowded = self.visits.len() >= MOST_VISITS;
+                let caller = &mut self.visits[id];
+                caller.calls_open -= 1;
+                if !succeeded {
+                    let retries = self.scenario.services[caller.service].calls[call].retries;
+                    if attempt < retries && self.now <= caller.deadline && !is_crowded {
+                        return self.call(id, call, attempt + 1);
+                    }
+                    caller.has_failed = true;
+                }
+                if caller.calls_open == 0 {
+                    self.proceed(id);
+                }
+            }
+            Origin::Nobody | Origin::Probe => {}
+        }
+    }
+
+    fn draw_count(&mut self, service: usize, call: usize) -> u32 {
+        let count = self.deployments[service].conditions.counts[call];
+        let whole = count as u32;
+        let fraction = count - f64::from(whole);
+        whole + u32::from(fraction > 0.0 && self.random.random::<f64>() < fraction)
+    }
+
+    fn call(&mut self, id: usize, call: usize, attempt: u8) {
+        let caller = &mut self.visits[id];
+        caller.calls_open += 1;
+        let written = &self.scenario.services[caller.service].calls[call];
+        let (from, deadline) = (caller.pod.map_or(Reporter::Gateway, Reporter::Pod), caller.deadline);
+        let origin = Origin::Caller { visit: id as u32, call: call as u8, attempt };
+        let visit = self.send(from, origin, written.to, deadline);
+        if let Some(timeout) = written.timeout {
+            self.set_timer(micros(timeout), Timer::CallTimedOut { visit, serial: self.visits[visit].serial });
+        }
+    }
+
+    fn send(&mut self, from: Reporter, origin: Origin, to: usize, deadline: Instant) -> usize {
+        let service = match self.scenario.services[to].other_version {
+            Some(version) if self.random.random_bool(self.deployments[version].conditions.share) => version,
+            _ => to,
+        };
+        let pod = self.pick_pod(service);
+        let id = self.add_visit(origin, service, pod, deadline);
+        if let Some(proxies) = &mut self.proxies {
+            proxies.call_began(id, from, to, self.now);
+            if let Some(pod) = pod {
+                proxies.request_began(id, pod, self.now);
+            }
+        }
+        match pod {
+            Some(pod) => {
+                self.pods[pod].counters.arrivals += 1;
+                self.queue_at(pod, id);
+            }
+            None => self.fail(id),
+        }
+        id
+    }
+
+    fn add_visit(&mut self, origin: Origin, service: usize, pod: Option<usize>, deadline: Instant) -> usize {
+        self.visits_made += 1;
+        self.visits.insert(Visit {
+            serial: self.visits_made,
+            origin,
+            service,
+            pod,
+            began: self.now,
+            deadline,
+            next_step: 0,
+            calls_left: 0,
+            calls_open: 0,
+            holds_worker: false,
+            has_failed: false,
+        })
+    }
+
+    fn queue_at(&mut self, slot: usize, id: usize) {
+        let pod = &mut self.pods[slot];
+        pod.open += 1;
+        if pod.state == PodState::Terminating || self.deployments[pod.service].conditions.is_failing {
+            self.fail(id);
+        } else if pod.free_workers == 0 {
+            pod.queue.push_back(id);
+        } else if self.begin_work(slot, id) {
+            self.pods[slot].free_workers -= 1;
+        }
+    }
+
+    fn free_worker(&mut self, slot: usize) {
+        while let Some(next) = self.pods[slot].queue.pop_front() {
+            if self.begin_work(slot, next) {
+                return;
+            }
+        }
+        self.pods[slot].free_workers += 1;
+    }
+
+    /// False if the request has timed out, and so takes no worker.
+    fn begin_work(&mut self, slot: usize, id: usize) -> bool {
+        let Visit { deadline, service, origin, .. } = self.visits[id];
+        if self.now > deadline {
+            self.fail(id);
+            return false;
+        }
+        let (pod, written) = (&mut self.pods[slot], &self.scenario.services[service]);
+        let mut work = match origin {
+            Origin::Probe => micros(written.probe_work) as f64,
+            _ => self.deployments[service].draw_work(&mut self.random),
+        };
+        if self.now < pod.warm_at {
+            work *= written.cold_work_factor;
+        }
+        pod.computing += 1;
+        pod.ends_less_starts -= self.now as i64;
+        self.work_ends.push(Reverse(WorkEnd::new(self.now + (work.min(LONGEST_WORK) + 0.5) as Instant, id)));
+        true
+    }
+
+    fn fail(&mut self, id: usize) {
+        self.visits[id].has_failed = true;
+        self.ended.push(id);
+    }
+}

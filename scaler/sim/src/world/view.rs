@@ -1,0 +1,93 @@
+//! What Kubernetes, the kubelet and Envoy's own counters would show of the mesh.
+
+use std::sync::Arc;
+
+use meshscale_core::{PodState, Time};
+
+use super::{Instant, SECOND, World};
+
+/// Every run begins at midnight UTC on Monday 1 January 2024.
+const START: Time = Time::from_secs(1_704_067_200);
+/// The age of the pods that are Ready at second 0.
+const INITIAL_AGE: Instant = 3_600 * SECOND;
+
+/// The upper bounds of Envoy's default histogram buckets.
+pub(crate) const LATENCY_BUCKETS_MS: [f64; 19] = [
+    0.5, 1.0, 5.0, 10.0, 25.0, 50.0, 100.0, 250.0, 500.0, 1e3, 2.5e3, 5e3, 1e4, 3e4, 6e4, 3e5, 6e5, 1.8e6,
+    3.6e6,
+];
+
+pub(crate) fn wall_clock(instant: Instant) -> Time {
+    Time(START.0 + instant)
+}
+
+/// Totals since a pod began.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counters {
+    pub arrivals: u64,
+    pub completions: u64,
+    /// Completions in each of [`LATENCY_BUCKETS_MS`].
+    pub latencies: [u32; LATENCY_BUCKETS_MS.len()],
+}
+
+impl Counters {
+    pub(super) fn record_latency(&mut self, latency: Instant) {
+        let bucket = LATENCY_BUCKETS_MS.partition_point(|&bound| bound * 1e3 < latency as f64);
+        self.latencies[bucket.min(LATENCY_BUCKETS_MS.len() - 1)] += 1;
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct PodView {
+    pub serial: u64,
+    pub name: Arc<str>,
+    pub state: PodState,
+    pub created: Time,
+    pub ready_since: Option<Time>,
+    /// CPU time since it began, in seconds of its whole reservation.
+    pub busy_seconds: f64,
+    pub counters: Counters,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct DeploymentView {
+    pub replicas: u32,
+    pub is_rolling_out: bool,
+    pub pods: Vec<PodView>,
+}
+
+impl DeploymentView {
+    pub fn ready(&self) -> u32 {
+        self.pods.iter().filter(|pod| pod.state == PodState::Ready).count() as u32
+    }
+}
+
+impl World<'_> {
+    pub fn look(&self, service: usize, view: &mut DeploymentView) {
+        let deployment = &self.deployments[service];
+        let worker_second = f64::from(self.scenario.services[service].workers) * SECOND as f64;
+        let long_ago = Time(START.0 - INITIAL_AGE);
+        view.replicas = deployment.replicas;
+        view.is_rolling_out = self.count(service, |pod| pod.is_outdated) > 0;
+        view.pods.clear();
+        view.pods.extend(deployment.pods.iter().chain(&deployment.terminating).map(|&slot| {
+            let pod = &self.pods[slot];
+            let busy = pod.ends_less_starts + i64::from(pod.computing) * self.now as i64;
+            let ready_since = match (pod.created, pod.ready_since) {
+                (None, Some(0)) => {
+                    Some(Time(long_ago.0 + super::micros(self.scenario.services[service].startup)))
+                }
+                (_, since) => since.map(wall_clock),
+            };
+            PodView {
+                serial: pod.serial,
+                name: pod.name.clone(),
+                state: pod.state,
+                created: pod.created.map_or(long_ago, wall_clock),
+                ready_since,
+                busy_seconds: busy as f64 / worker_second,
+                counters: pod.counters,
+            }
+        }));
+    }
+}
