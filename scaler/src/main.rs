@@ -1,7 +1,10 @@
 //! The `meshscale` command.
 
 mod check;
+mod connection;
 mod output;
+mod run;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -17,12 +20,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the scaler: take reports, decide and resize
+    Run(Box<run::Args>),
     /// Lint the annotations in manifests, offline. Exits 1 on an error
     Check(check::Args),
 }
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
+        Command::Run(args) => run::execute(*args),
         Command::Check(args) => check::execute(args),
     }
 }

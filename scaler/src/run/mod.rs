@@ -1,0 +1,124 @@
+//! `meshscale run`: takes reports, decides and resizes.
+
+mod access;
+mod admission;
+mod api;
+mod args;
+mod checkpoint;
+mod events;
+mod identity;
+mod intake;
+mod lease;
+mod notices;
+mod peers;
+mod refusal;
+mod rounds;
+mod scaler;
+mod server;
+mod term;
+mod writer;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::{Level, info, warn};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+pub use self::args::Args;
+use self::args::LogFormat;
+use self::scaler::Scaler;
+
+/// For each of releasing the Lease and passing on the last reports.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
+    args.check()?;
+    start_logging(&args);
+    tokio::runtime::Runtime::new()?.block_on(run(args))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging(args: &Args) {
+    // kube logs each failed call, which the scaler reports itself and less often.
+    let libraries = (args.log_level == Level::TRACE).then_some(Level::DEBUG);
+    let filter = Targets::new().with_default(libraries).with_target("meshscale", args.log_level);
+    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let logger = tracing_subscriber::registry().with(filter);
+    match args.log_format {
+        LogFormat::Text => logger.with(format).init(),
+        LogFormat::Json => logger.with(format.json().flatten_event(true)).init(),
+    }
+}
+
+async fn run(args: Args) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let config = args.connection.config().await?;
+    let scaler = Arc::new(Scaler::new(args, config)?);
+    let (stopping, retiring) = (watch::Sender::new(false), watch::Sender::new(false));
+
+    let (mut services, mut leader_tasks) = (JoinSet::new(), JoinSet::new());
+    let peer_address = listen(&scaler, &mut services).await?;
+    let namespaces = scaler.args.namespaces.iter().cloned().collect();
+    services.spawn(crate::watch::run(scaler.client.clone(), namespaces, scaler.index.clone()));
+    services.spawn(lease::run(scaler.clone(), peer_address, retiring.subscribe()));
+    leader_tasks.spawn(rounds::run(scaler.clone(), stopping.subscribe()));
+    leader_tasks.spawn(term::run(scaler.clone(), stopping.subscribe()));
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        Some(ended) = services.join_next() => anyhow::bail!("a task ended: {ended:?}"),
+        Some(ended) = leader_tasks.join_next() => anyhow::bail!("a task ended: {ended:?}"),
+    }
+    info!("stopping");
+    stopping.send_replace(true);
+    leader_tasks.join_all().await;
+    retiring.send_replace(true);
+    timeout(HAND_OVER_TIMEOUT, scaler.leadership.subscribe().wait_for(|it| it.term().is_none())).await.ok();
+    let last_reports = async {
+        while peer_address.is_some() && !scaler.admission.is_idle() {
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    timeout(HAND_OVER_TIMEOUT, last_reports).await.ok();
+    Ok(())
+}
+
+/// Opens the ports, and returns the address at which other replicas reach this one.
+async fn listen(scaler: &Arc<Scaler>, services: &mut JoinSet<()>) -> anyhow::Result<Option<SocketAddr>> {
+    let args = &scaler.args;
+    let reports = server::bind(args.reports_address, "reports").await?;
+    let http = server::bind(args.http_address, "the API").await?;
+    let mut peer_address = None;
+    if let Some(ip) = args.peer_ip {
+        let listener = server::bind((ip, args.peer_port).into(), "other replicas").await?;
+        peer_address = Some(listener.local_addr()?);
+        let scaler = scaler.clone();
+        services.spawn(async move {
+            peers::fetch_key(&scaler).await;
+            server::serve(listener, peers::routes(scaler)).await;
+        });
+    }
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        cluster = %scaler.config.cluster_url,
+        reports = %reports.local_addr()?,
+        http = %http.local_addr()?,
+        peers = peer_address.map(|address| address.to_string()),
+        "listening"
+    );
+    if args.trust_unauthenticated_reports {
+        warn!("reports need no identity: anyone who can reach their port can resize workloads");
+    }
+    services.spawn(server::serve(reports, intake::routes(scaler.clone())));
+    services.spawn(server::serve(http, api::routes(scaler.clone())));
+    Ok(peer_address)
+}

@@ -1,0 +1,85 @@
+//! Why a report was not counted.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use axum::http::StatusCode;
+use meshscale_report::InvalidReport;
+use tracing::warn;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Invalid(#[from] InvalidReport),
+    #[error("the report's body did not arrive")]
+    Incomplete,
+    #[error(
+        "the report did not come through this pod's own proxy, so no identity can be believed; give the scaler \
+         a sidecar, or in a mesh without mTLS pass --trust-unauthenticated-reports"
+    )]
+    NoProxy,
+    #[error("the report has no identity that can be believed: {0}")]
+    NoIdentity(&'static str),
+    #[error("{identity:?} may not speak for the pod {pod:?}")]
+    WrongIdentity { identity: String, pod: String },
+    #[error("the call is not signed with the peer key, or the two clocks are over a minute apart")]
+    NotAPeer,
+    #[error("no pod {0:?} is known; it may be new, or in a namespace that is not watched")]
+    UnknownPod(String),
+    #[error(transparent)]
+    Repeated(#[from] meshscale_core::RepeatedReport),
+    #[error("the pod {0:?} reports too much")]
+    TooOften(String),
+    #[error("too many reports are waiting")]
+    Overloaded,
+    #[error("no leader can be reached")]
+    NoLeader,
+}
+
+impl Refusal {
+    /// A short name, from a fixed set, and the status to answer with.
+    pub fn class(&self) -> (&'static str, StatusCode) {
+        match self {
+            Self::Invalid(InvalidReport::TooLarge) => ("too_large", StatusCode::PAYLOAD_TOO_LARGE),
+            Self::Invalid(_) => ("invalid", StatusCode::BAD_REQUEST),
+            Self::Incomplete => ("incomplete", StatusCode::REQUEST_TIMEOUT),
+            Self::NoProxy => ("no_proxy", StatusCode::FORBIDDEN),
+            Self::NoIdentity(_) => ("no_identity", StatusCode::FORBIDDEN),
+            Self::WrongIdentity { .. } => ("wrong_identity", StatusCode::FORBIDDEN),
+            Self::NotAPeer => ("not_a_peer", StatusCode::FORBIDDEN),
+            Self::UnknownPod(_) => ("unknown_pod", StatusCode::NOT_FOUND),
+            Self::Repeated(_) => ("repeated", StatusCode::CONFLICT),
+            Self::TooOften(_) => ("too_often", StatusCode::TOO_MANY_REQUESTS),
+            Self::Overloaded => ("overloaded", StatusCode::SERVICE_UNAVAILABLE),
+            Self::NoLeader => ("no_leader", StatusCode::SERVICE_UNAVAILABLE),
+        }
+    }
+}
+
+/// Counts refusals by class, and logs a sample of each, so that a flood of them is no flood of logs.
+#[derive(Default)]
+pub struct Refusals {
+    by_class: Mutex<BTreeMap<&'static str, Tally>>,
+}
+
+#[derive(Default)]
+struct Tally {
+    count: u64,
+    logged_at: Option<Instant>,
+}
+
+impl Refusals {
+    pub fn record(&self, refusal: &Refusal) {
+        let (class, _) = refusal.class();
+        let mut by_class = self.by_class.lock().unwrap_or_else(PoisonError::into_inner);
+        let tally = by_class.entry(class).or_default();
+        tally.count += 1;
+        if tally.logged_at.is_none_or(|logged_at| logged_at.elapsed() > LOG_INTERVAL) {
+            tally.logged_at = Some(Instant::now());
+            warn!(class, total = tally.count, cause = refusal.to_string(), "refused a report");
+        }
+    }
+}

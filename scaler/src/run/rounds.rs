@@ -1,0 +1,85 @@
+//! Once a second: describe the cluster and, on the leader, decide and write.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use meshscale_core::{Mode, Pause};
+use tokio::sync::watch;
+use tokio::time::{MissedTickBehavior, timeout};
+
+use super::args::Args;
+use super::events::Events;
+use super::notices::Notices;
+use super::scaler::Scaler;
+use super::writer::Writer;
+use crate::watch::View;
+
+const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+struct Rounds {
+    scaler: Arc<Scaler>,
+    writer: Writer,
+    notices: Notices,
+    events: Events,
+}
+
+/// Returns once `stopping` is true and the last writes have ended.
+pub async fn run(scaler: Arc<Scaler>, mut stopping: watch::Receiver<bool>) {
+    let events = Events::new(scaler.clone());
+    let writer = Writer::new(scaler.clone(), events.clone());
+    let mut rounds = Rounds { scaler, writer, notices: Notices::default(), events };
+    let mut ticks = tokio::time::interval(ROUND_INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            _ = ticks.tick() => {}
+            _ = stopping.changed() => break,
+        }
+        // A round takes long enough to stall the other tasks of its thread.
+        tokio::task::block_in_place(|| rounds.round());
+    }
+    timeout(FLUSH_TIMEOUT, rounds.writer.flush()).await.ok();
+    timeout(FLUSH_TIMEOUT, rounds.events.flush()).await.ok();
+}
+
+impl Rounds {
+    fn round(&mut self) {
+        let scaler = &*self.scaler;
+        let mut view = {
+            let index = scaler.index.blocking_lock();
+            if scaler.view().is_none() && !index.is_complete() {
+                return;
+            }
+            View::of(&index, &mut scaler.valid_policies.blocking_lock())
+        };
+        apply_flags(&scaler.args, &mut view);
+
+        let mut engine = scaler.engine.blocking_lock();
+        let now = scaler.now();
+        let decisions = engine.as_mut().map(|engine| {
+            self.writer.reconcile(now, &mut view, engine);
+            Arc::new(engine.decide(now, &view.cluster))
+        });
+        drop(engine);
+        if let Some(decisions) = &decisions {
+            self.writer.write(now, &view, decisions);
+            self.notices.tell(now, &view, decisions, &self.events);
+        }
+        scaler.view.send_replace(Some(Arc::new(view)));
+        scaler.decisions.send_replace(decisions);
+        scaler.admission.forget_rested_pods(now);
+    }
+}
+
+fn apply_flags(args: &Args, view: &mut View) {
+    for (id, workload) in &mut view.cluster.workloads {
+        if workload.policy.mode == Mode::Auto && !args.may_write_in(&id.namespace) {
+            workload.policy.mode = Mode::Recommend;
+        }
+        workload.speaks_for_others =
+            args.gateways.iter().any(|(namespace, name)| **namespace == *id.namespace && **name == *id.name);
+        // A broken watch may hide a new budget, rival or rollout.
+        workload.pause = workload.pause.max(view.is_stale.then_some(Pause::Shrinking));
+    }
+}

@@ -1,0 +1,104 @@
+//! What the scaler's tasks share.
+
+use std::sync::Arc;
+
+use kube::{Api, Client, Config};
+use meshscale_core::{Decision, Engine, Time};
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+
+use super::access::Access;
+use super::admission::Admission;
+use super::args::Args;
+use super::lease::Leadership;
+use super::peers::Peers;
+use super::refusal::Refusals;
+use crate::watch::{Index, ValidPolicies, View, to_time};
+
+/// The name under which the scaler writes to the API server.
+pub const FIELD_MANAGER: &str = "meshscale";
+
+pub struct Scaler {
+    pub args: Args,
+    pub config: Config,
+    pub client: Client,
+    /// This process's name in the Lease.
+    pub identity: String,
+    started: (Instant, Time),
+
+    pub index: Arc<Mutex<Index>>,
+    pub valid_policies: Mutex<ValidPolicies>,
+    /// Renewed each second, on every replica. `None` until the cluster has been read in full.
+    pub view: watch::Sender<Option<Arc<View>>>,
+    pub leadership: watch::Sender<Leadership>,
+    /// `None` unless this replica leads.
+    pub engine: Mutex<Option<Engine>>,
+    /// The latest round. `None` unless this replica leads.
+    pub decisions: watch::Sender<Option<Arc<Vec<Decision>>>>,
+
+    pub peers: Peers,
+    pub access: Access,
+    pub admission: Admission,
+    pub refusals: Refusals,
+}
+
+impl Scaler {
+    pub fn new(args: Args, config: Config) -> anyhow::Result<Self> {
+        let now = jiff::Timestamp::now();
+        let host = hostname::get()?.to_string_lossy().into_owned();
+        Ok(Self {
+            args,
+            client: config.clone().try_into()?,
+            config,
+            // A restarted container keeps its host name, but not what the last process knew.
+            identity: format!("{host}_{:x}", now.as_nanosecond()),
+            started: (Instant::now(), to_time(now)),
+            index: Arc::default(),
+            valid_policies: Mutex::default(),
+            view: watch::Sender::default(),
+            leadership: watch::Sender::default(),
+            engine: Mutex::default(),
+            decisions: watch::Sender::default(),
+            peers: Peers::new(),
+            access: Access::new(),
+            admission: Admission::default(),
+            refusals: Refusals::default(),
+        })
+    }
+
+    /// Wall-clock time that never jumps.
+    pub fn now(&self) -> Time {
+        self.started.1 + self.started.0.elapsed()
+    }
+
+    pub fn view(&self) -> Option<Arc<View>> {
+        self.view.borrow().clone()
+    }
+
+    pub fn decisions(&self) -> Option<Arc<Vec<Decision>>> {
+        self.decisions.borrow().clone()
+    }
+
+    pub fn leadership(&self) -> Leadership {
+        *self.leadership.borrow()
+    }
+
+    /// Objects in the namespace where the scaler keeps its own state.
+    pub fn state_api<K>(&self) -> Api<K>
+    where
+        K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
+    {
+        let namespace = self.args.state_namespace.as_deref().unwrap_or(self.client.default_namespace());
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    /// Metadata for one of those objects, labelled so that users can find them all.
+    pub fn state_metadata(&self, name: String) -> kube::api::ObjectMeta {
+        let labels = [
+            ("app.kubernetes.io/managed-by", FIELD_MANAGER),
+            ("app.kubernetes.io/instance", &self.args.name),
+        ];
+        let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).into());
+        kube::api::ObjectMeta { name: Some(name), labels, ..Default::default() }
+    }
+}

@@ -1,0 +1,47 @@
+//! Serves one port.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Router;
+use axum::extract::ConnectInfo;
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+const MAX_CONNECTIONS: usize = 20_000;
+/// Also closes an idle connection.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+const BUFFER_BYTES: usize = 32 << 10;
+
+pub async fn bind(address: SocketAddr, purpose: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen for {purpose} on {address}"))
+}
+
+/// `axum::serve` would bound neither connections nor the wait for a request's head.
+pub async fn serve(mut listener: TcpListener, routes: Router) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let (stream, source) = Listener::accept(&mut listener).await;
+        let routes = TowerToHyperService::new(routes.clone());
+        let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+            request.extensions_mut().insert(ConnectInfo(source));
+            routes.call(request)
+        });
+        tokio::spawn(async move {
+            stream.set_nodelay(true).ok();
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(BUFFER_BYTES);
+            if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
+                tracing::debug!(%source, %error, "a connection failed");
+            }
+            drop(place);
+        });
+    }
+}

@@ -1,0 +1,93 @@
+//! One spell as the leader: restore the engine, save it now and then, and give it up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use meshscale_core::Engine;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::checkpoint::{Snapshot, Store};
+use super::scaler::Scaler;
+use crate::connection::{cause, within};
+
+/// For each ConfigMap of the checkpoint, so that a large one is written less often.
+const SAVE_INTERVAL: Duration = Duration::from_secs(30);
+const LOAD_RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// No decision is made while the first load runs.
+const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(4);
+const STORE_TIMEOUT: Duration = Duration::from_secs(30);
+const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Returns once `stopping` is true and the last checkpoint is saved.
+pub async fn run(scaler: Arc<Scaler>, mut stopping: watch::Receiver<bool>) {
+    let mut leadership = scaler.leadership.subscribe();
+    while !*stopping.borrow() {
+        let term = tokio::select! {
+            Ok(term) = async { leadership.wait_for(|it| it.term().is_some()).await.map(|it| it.term()) } => term,
+            _ = stopping.changed() => return,
+        };
+        info!(identity = scaler.identity, "leading");
+        // `None` until the last checkpoint has been read: what was not read must not be overwritten.
+        let mut store = None;
+        tokio::select! {
+            () = lead(&scaler, &mut store) => {}
+            _ = leadership.wait_for(|it| it.term() != term) => warn!("lost the Lease"),
+            _ = stopping.changed() => {}
+        }
+        let engine = scaler.engine.lock().await.take();
+        if let Some((engine, store)) =
+            engine.zip(store.as_mut()).filter(|_| scaler.leadership().term() == term)
+        {
+            save(&scaler, store, engine.checkpoint(), LAST_SAVE_TIMEOUT).await;
+        }
+    }
+}
+
+async fn lead(scaler: &Arc<Scaler>, store: &mut Option<Store>) {
+    let mut limit = FIRST_LOAD_TIMEOUT;
+    let store = loop {
+        match within(limit, Store::open(scaler.clone())).await {
+            Ok((opened, snapshot)) => {
+                start_engine(scaler, snapshot).await;
+                break store.insert(opened);
+            }
+            Err(error) => {
+                warn!(cause = cause(&error), "cannot read the checkpoint; going on without it for now")
+            }
+        }
+        start_engine(scaler, None).await;
+        limit = STORE_TIMEOUT;
+        sleep(LOAD_RETRY_INTERVAL).await;
+    };
+    loop {
+        sleep(SAVE_INTERVAL * store.parts().max(1) as u32).await;
+        let checkpoint = scaler.engine.lock().await.as_ref().map(Engine::checkpoint);
+        if let Some(checkpoint) = checkpoint {
+            save(scaler, store, checkpoint, STORE_TIMEOUT).await;
+        }
+    }
+}
+
+async fn start_engine(scaler: &Scaler, snapshot: Option<Snapshot>) {
+    let settings = scaler.args.settings();
+    let Some(Snapshot { engine, valid_policies }) = snapshot else {
+        scaler.engine.lock().await.get_or_insert_with(|| Engine::new(settings));
+        return;
+    };
+    info!(workloads = engine.workloads.len(), "restored the checkpoint");
+    let mut known = scaler.valid_policies.lock().await;
+    for (id, policy) in valid_policies {
+        known.entry(id).or_insert(policy);
+    }
+    drop(known);
+    *scaler.engine.lock().await = Some(Engine::restore(settings, engine));
+}
+
+async fn save(scaler: &Scaler, store: &mut Store, engine: meshscale_core::Checkpoint, limit: Duration) {
+    let snapshot = Snapshot { engine, valid_policies: scaler.valid_policies.lock().await.clone() };
+    if let Err(error) = within(limit, store.save(snapshot)).await {
+        warn!(cause = cause(&error), "cannot save the checkpoint");
+    }
+}

@@ -1,0 +1,70 @@
+//! The watched objects, one table for each watch.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use kube::api::ApiResource;
+use meshscale_core::PodState;
+
+use super::objects::Object;
+
+/// A namespace and a name. A Namespace object is in itself.
+pub type Key = (Arc<str>, Arc<str>);
+
+#[derive(Default)]
+pub struct Index {
+    pub tables: Vec<Table>,
+    /// The kinds that own pods have been looked up at least once.
+    pub has_discovered: bool,
+    /// Cores that each pod uses, where the metrics API gives them.
+    pub usage: HashMap<Key, f64>,
+}
+
+pub struct Table {
+    pub resource: Arc<ApiResource>,
+    pub objects: BTreeMap<Key, Object>,
+    pub state: TableState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TableState {
+    Unlisted,
+    Current,
+    /// Its watch broke, so it may have missed changes.
+    Stale,
+    /// An optional kind that is not installed, or that RBAC hides.
+    Absent,
+}
+
+impl Index {
+    /// Every kind has been read once, so no rival or budget can have been overlooked.
+    pub fn is_complete(&self) -> bool {
+        self.has_discovered && !self.has(TableState::Unlisted)
+    }
+
+    pub fn has(&self, state: TableState) -> bool {
+        self.tables.iter().any(|table| table.state == state)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = (&Arc<ApiResource>, &Key, &Object)> {
+        self.tables
+            .iter()
+            .flat_map(|table| table.objects.iter().map(|(key, object)| (&table.resource, key, object)))
+    }
+}
+
+impl Table {
+    /// `None` removes the object.
+    pub fn set(&mut self, key: Key, mut object: Option<Object>) {
+        if let (Some(Object::Pod(now)), Some(Object::Pod(before))) = (&mut object, self.objects.get(&key))
+            && (now.state, now.created) == (PodState::Starting, before.created)
+            && matches!(before.state, PodState::Ready | PodState::Unready)
+        {
+            now.state = PodState::Unready;
+        }
+        match object {
+            Some(object) => self.objects.insert(key, object),
+            None => self.objects.remove(&key),
+        };
+    }
+}

@@ -1,0 +1,173 @@
+//! Watches the cluster, and describes it to the core.
+
+mod budget;
+mod follow;
+mod index;
+mod objects;
+mod selection;
+#[cfg(test)]
+mod tests;
+mod usage;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::autoscaling::v1::Scale;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::core::GroupVersion;
+use kube::{Api, Client};
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tracing::{debug, info};
+
+use self::follow::Follower;
+pub use self::index::{Index, Key};
+use self::index::{Table, TableState};
+use self::objects::Object;
+pub use self::objects::to_time;
+pub use self::view::{Source, ValidPolicies, View};
+use crate::connection::{cause, within};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a kind is believed to have no scale subresource.
+const DISCOVERY_MEMORY: Duration = Duration::from_secs(60);
+/// Anyone who can create a pod can name a kind as its owner.
+const MAX_OWNER_KINDS: usize = 256;
+
+type Trim = fn(DynamicObject) -> Option<Object>;
+
+#[derive(Clone)]
+struct Kind {
+    resource: Arc<ApiResource>,
+    trim: Trim,
+    /// The cluster may lack it, and RBAC may hide it.
+    is_optional: bool,
+}
+
+impl Kind {
+    fn new(group: &str, version: &str, kind: &str, trim: Trim) -> Self {
+        let resource = Arc::new(ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)));
+        Self { resource, trim, is_optional: group.contains('.') }
+    }
+
+    fn known() -> [Self; 11] {
+        [
+            Self::new("", "v1", "Namespace", objects::namespace),
+            Self::new("", "v1", "Pod", objects::pod),
+            Self::new("", "v1", "Service", objects::service),
+            Self::new("apps", "v1", "Deployment", objects::built_in_workload),
+            Self::new("apps", "v1", "StatefulSet", objects::built_in_workload),
+            Self::new("apps", "v1", "ReplicaSet", objects::replica_set),
+            Self::new("policy", "v1", "PodDisruptionBudget", objects::budget),
+            Self::new("autoscaling", "v2", "HorizontalPodAutoscaler", objects::autoscaler),
+            Self::new("keda.sh", "v1alpha1", "ScaledObject", objects::autoscaler),
+            Self::new("autoscaling.k8s.io", "v1", "VerticalPodAutoscaler", objects::autoscaler),
+            Self::new("autoscaling.internal.knative.dev", "v1alpha1", "PodAutoscaler", objects::autoscaler),
+        ]
+    }
+}
+
+pub fn replicas(scale: &Scale) -> u32 {
+    scale.spec.as_ref().and_then(|spec| spec.replicas?.try_into().ok()).unwrap_or_default()
+}
+
+/// Keeps `index` current for ever. No `namespaces` means all of them.
+pub async fn run(client: Client, namespaces: BTreeSet<String>, index: Arc<Mutex<Index>>) {
+    let mut watches =
+        Watches { client, namespaces, index, tasks: JoinSet::new(), unscalable: BTreeMap::new() };
+    watches.tasks.spawn(usage::poll(watches.client.clone(), watches.index.clone()));
+    for kind in Kind::known() {
+        watches.start(kind).await;
+    }
+    while watches.index.lock().await.has(TableState::Unlisted) {
+        sleep(Duration::from_millis(50)).await;
+    }
+    // A watch ends only by a panic, after which its table would pass for current.
+    while watches.tasks.try_join_next().is_none() {
+        watches.discover_owners().await;
+        watches.index.lock().await.has_discovered = true;
+        sleep(DISCOVERY_INTERVAL).await;
+    }
+}
+
+struct Watches {
+    client: Client,
+    namespaces: BTreeSet<String>,
+    index: Arc<Mutex<Index>>,
+    tasks: JoinSet<()>,
+    unscalable: BTreeMap<(String, String), Instant>,
+}
+
+impl Watches {
+    async fn start(&mut self, kind: Kind) {
+        let everywhere = self.namespaces.is_empty().then_some(None);
+        let mut index = self.index.lock().await;
+        for namespace in self.namespaces.iter().map(Some).chain(everywhere) {
+            let (client, resource) = (self.client.clone(), kind.resource.clone());
+            let (api, only) = match namespace {
+                Some(name) if resource.kind != "Namespace" => {
+                    (Api::namespaced_with(client, name, &*resource), None)
+                }
+                only => (Api::all_with(client, &*resource), only.cloned()),
+            };
+            let table = index.tables.len();
+            index.tables.push(Table { resource, objects: BTreeMap::new(), state: TableState::Unlisted });
+            self.tasks
+                .spawn(Follower { index: self.index.clone(), table, kind: kind.clone(), api, only }.run());
+        }
+    }
+
+    /// Starts to watch each kind that owns pods or workloads and has a scale subresource.
+    async fn discover_owners(&mut self) {
+        self.unscalable.retain(|_, since| since.elapsed() < DISCOVERY_MEMORY);
+        let owners = unwatched_owners(&*self.index.lock().await);
+        for owner in owners.into_iter().take(MAX_OWNER_KINDS) {
+            if self.unscalable.contains_key(&owner) {
+                continue;
+            }
+            match within(CALL_TIMEOUT, scalable_resource(&self.client, &owner.0, &owner.1)).await {
+                Ok(Some(resource)) => {
+                    info!(kind = resource.kind, "found a kind with a scale subresource");
+                    // Another version of the same kind may be further down the list.
+                    return self
+                        .start(Kind { resource: resource.into(), trim: objects::scalable, is_optional: true })
+                        .await;
+                }
+                Ok(None) => {}
+                Err(error) => debug!(kind = owner.1, cause = cause(&error), "cannot look up a kind"),
+            }
+            self.unscalable.insert(owner, Instant::now());
+        }
+    }
+}
+
+fn unwatched_owners(index: &Index) -> Vec<(String, String)> {
+    let owners = index.objects().filter_map(|(.., object)| match object {
+        Object::Pod(pod) => pod.owner.as_ref(),
+        Object::Scalable(scalable) => scalable.owner.as_ref(),
+        _ => None,
+    });
+    let mut kinds: BTreeSet<_> = owners.map(|owner| (&owner.api_version, &owner.kind)).collect();
+    // A workload is named by its kind without the group, so the first group to use a kind's name has it.
+    kinds.retain(|(_, kind)| index.tables.iter().all(|table| table.resource.kind != **kind));
+    kinds.into_iter().map(|(api_version, kind)| (api_version.clone(), kind.clone())).collect()
+}
+
+async fn scalable_resource(
+    client: &Client,
+    api_version: &str,
+    kind: &str,
+) -> anyhow::Result<Option<ApiResource>> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-/".contains(c);
+    anyhow::ensure!(api_version.chars().all(is_plain) && !api_version.contains(".."), "not an API version");
+    let group = kube::discovery::pinned_group(client, &api_version.parse::<GroupVersion>()?).await?;
+    let found = group.recommended_kind(kind).filter(|(_, capabilities)| {
+        capabilities.scope == kube::discovery::Scope::Namespaced
+            && capabilities.subresources.iter().any(|(subresource, _)| subresource.plural == "scale")
+    });
+    Ok(found.map(|(resource, _)| resource))
+}

@@ -1,0 +1,238 @@
+//! The little that is kept of each Kubernetes object.
+//!
+//! Fields are read leniently from JSON, so that one odd custom object cannot stop a watch.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::api::{DynamicObject, ObjectMeta};
+use meshscale_core::policy::{Annotations, Place, cpu_quantity};
+use meshscale_core::{PodState, Time};
+use serde_json::Value;
+
+use super::budget::Budget;
+
+pub type Labels = BTreeMap<String, String>;
+
+const CRASH_REASONS: [&str; 8] = [
+    "CrashLoopBackOff",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "ErrImageNeverPull",
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "RunContainerError",
+];
+
+pub enum Object {
+    Namespace(Annotations),
+    Pod(Pod),
+    Scalable(Box<Scalable>),
+    /// A Service's selector.
+    Service(Labels),
+    Budget(Budget),
+    /// The kind and name of the workload that another autoscaler controls.
+    Autoscaler(String, String),
+}
+
+/// An object's controller.
+pub struct Owner {
+    pub uid: String,
+    pub api_version: String,
+    pub kind: String,
+}
+
+pub struct Pod {
+    pub owner: Option<Owner>,
+    pub service_account: Arc<str>,
+    pub labels: Labels,
+    pub state: PodState,
+    pub created: Time,
+    pub ready_since: Option<Time>,
+    pub cores: f64,
+    pub has_volume_claim: bool,
+}
+
+/// An object with a scale subresource.
+pub struct Scalable {
+    pub uid: String,
+    pub owner: Option<Owner>,
+    pub generation: i64,
+    pub replicas: u32,
+    pub annotations: Annotations,
+    pub is_stateful: bool,
+    pub has_outdated_pods: bool,
+    pub last_writer: Option<String>,
+    /// Its pod template's, which stand in while it has no pods.
+    pub labels: Labels,
+    pub cores: f64,
+}
+
+pub fn namespace(object: DynamicObject) -> Option<Object> {
+    Some(Object::Namespace(annotations(Place::Namespace, &object.metadata)))
+}
+
+pub fn pod(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Object> {
+    let (spec, status) = (&data["spec"], &data["status"]);
+    if status["phase"] == "Succeeded" || status["phase"] == "Failed" {
+        return None;
+    }
+    let ready = condition(status, "Ready");
+    Some(Object::Pod(Pod {
+        owner: controller(&metadata),
+        service_account: spec["serviceAccountName"].as_str().unwrap_or("default").into(),
+        state: if metadata.deletion_timestamp.is_some() { PodState::Terminating } else { pod_state(status) },
+        created: metadata.creation_timestamp.map(|created| to_time(created.0)).unwrap_or_default(),
+        ready_since: time(&ready["lastTransitionTime"]).filter(|_| ready["status"] == "True"),
+        cores: reserved_cores(spec),
+        has_volume_claim: has_volume_claim(spec),
+        labels: metadata.labels.unwrap_or_default(),
+    }))
+}
+
+fn pod_state(status: &Value) -> PodState {
+    let ready = condition(status, "Ready");
+    let containers =
+        || items(&status["containerStatuses"]).iter().chain(items(&status["initContainerStatuses"]));
+    let crashes = |container: &Value| {
+        let state = &container["state"];
+        CRASH_REASONS.iter().any(|reason| state["waiting"]["reason"] == *reason)
+            || state["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0)
+    };
+    // The condition is first set before any container starts, so a later change means that it was true.
+    let started =
+        containers().filter_map(|container| time(&container["state"]["running"]["startedAt"])).max();
+    let was_ready = started.is_some_and(|started| time(&ready["lastTransitionTime"]) > Some(started));
+    if ready["status"] == "True" {
+        PodState::Ready
+    } else if condition(status, "PodScheduled")["reason"] == "Unschedulable" {
+        PodState::Unschedulable
+    } else if containers().any(crashes) {
+        PodState::Crashing
+    } else if was_ready {
+        PodState::Unready
+    } else {
+        PodState::Starting
+    }
+}
+
+/// A Deployment or a StatefulSet, whose status omits a count of zero.
+pub fn built_in_workload(mut object: DynamicObject) -> Option<Object> {
+    if object.data["status"].is_object() && object.data["status"]["updatedReplicas"].is_null() {
+        object.data["status"]["updatedReplicas"] = 0.into();
+    }
+    scalable(object)
+}
+
+/// One with a controller only links pods to it, and its annotations are copies.
+pub fn replica_set(mut object: DynamicObject) -> Option<Object> {
+    if controller(&object.metadata).is_some() {
+        (object.metadata.annotations, object.metadata.managed_fields, object.data) =
+            (None, None, Value::Null);
+    }
+    scalable(object)
+}
+
+pub fn scalable(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Object> {
+    let (spec, status, template) = (&data["spec"], &data["status"], &data["spec"]["template"]);
+    let mut annotations = annotations(Place::Workload, &metadata);
+    // Kustomize's `commonAnnotations` copies each key to the pod template, which is harmless.
+    let is_copy = |key: &str| metadata.annotations.as_ref().is_some_and(|own| own.contains_key(key));
+    annotations.read(
+        Place::PodTemplate,
+        pairs(&template["metadata"]["annotations"]).filter(|(key, _)| !is_copy(key)),
+    );
+    annotations.read(Place::Labels, pairs(&template["metadata"]["labels"]));
+    let writers = metadata.managed_fields.iter().flatten().filter(|entry| {
+        entry.fields_v1.as_ref().is_some_and(|fields| !fields.0["f:spec"]["f:replicas"].is_null())
+    });
+    Some(Object::Scalable(Box::new(Scalable {
+        owner: controller(&metadata),
+        generation: metadata.generation.unwrap_or_default(),
+        replicas: count(&spec["replicas"]).unwrap_or_default(),
+        annotations,
+        is_stateful: spec["strategy"]["type"] == "Recreate"
+            || has_volume_claim(&template["spec"])
+            || !items(&spec["volumeClaimTemplates"]).is_empty(),
+        has_outdated_pods: count(&status["updatedReplicas"])
+            .is_some_and(|updated| Some(updated) < count(&status["replicas"])),
+        last_writer: writers.max_by_key(|entry| &entry.time).and_then(|entry| entry.manager.clone()),
+        labels: labels(&template["metadata"]["labels"]),
+        cores: reserved_cores(&template["spec"]),
+        uid: metadata.uid?,
+    })))
+}
+
+pub fn service(object: DynamicObject) -> Option<Object> {
+    let selector = labels(&object.data["spec"]["selector"]);
+    (!selector.is_empty()).then_some(Object::Service(selector))
+}
+
+pub fn budget(object: DynamicObject) -> Option<Object> {
+    Budget::from_spec(&object.data["spec"]).map(Object::Budget)
+}
+
+pub fn autoscaler(object: DynamicObject) -> Option<Object> {
+    let spec = &object.data["spec"];
+    let target = spec.get("scaleTargetRef").or(spec.get("targetRef"))?;
+    let (kind, name) = (target["kind"].as_str().unwrap_or("Deployment"), target["name"].as_str()?);
+    // A VPA that is off only recommends.
+    (spec["updatePolicy"]["updateMode"] != "Off").then(|| Object::Autoscaler(kind.into(), name.into()))
+}
+
+fn annotations(place: Place, metadata: &ObjectMeta) -> Annotations {
+    let mut annotations = Annotations::default();
+    for (place, entries) in [(place, &metadata.annotations), (Place::Labels, &metadata.labels)] {
+        annotations.read(place, entries.iter().flatten().map(|(key, value)| (key.as_str(), value.as_str())));
+    }
+    annotations
+}
+
+fn controller(metadata: &ObjectMeta) -> Option<Owner> {
+    let owner = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+    Some(Owner { uid: owner.uid.clone(), api_version: owner.api_version.clone(), kind: owner.kind.clone() })
+}
+
+/// Native sidecars run beside the containers, so they count; other init containers do not.
+fn reserved_cores(pod_spec: &Value) -> f64 {
+    let cores = |holder: &Value| {
+        let resources = &holder["resources"];
+        resources["requests"]["cpu"].as_str().or(resources["limits"]["cpu"].as_str()).and_then(cpu_quantity)
+    };
+    let sidecars = items(&pod_spec["initContainers"]).iter().filter(|init| init["restartPolicy"] == "Always");
+    cores(pod_spec)
+        .unwrap_or_else(|| items(&pod_spec["containers"]).iter().chain(sidecars).filter_map(cores).sum())
+}
+
+fn has_volume_claim(pod_spec: &Value) -> bool {
+    items(&pod_spec["volumes"]).iter().any(|volume| volume["persistentVolumeClaim"].is_object())
+}
+
+fn condition<'a>(status: &'a Value, name: &str) -> &'a Value {
+    items(&status["conditions"]).iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn pairs(map: &Value) -> impl Iterator<Item = (&str, &str)> {
+    map.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)))
+}
+
+pub fn labels(map: &Value) -> Labels {
+    pairs(map).map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+pub fn count(number: &Value) -> Option<u32> {
+    number.as_u64()?.try_into().ok()
+}
+
+fn time(text: &Value) -> Option<Time> {
+    text.as_str()?.parse().ok().map(to_time)
+}
+
+pub fn to_time(timestamp: jiff::Timestamp) -> Time {
+    Time(timestamp.as_microsecond().try_into().unwrap_or_default())
+}

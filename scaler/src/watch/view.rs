@@ -1,0 +1,218 @@
+//! Turns the watched objects into the core's description of the cluster.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::api::ApiResource;
+use kube::core::SelectorExt;
+use meshscale_core::policy::{Annotations, Problem};
+use meshscale_core::{Cluster, Pod, PodState, Policy, Workload, WorkloadId};
+
+use super::index::{Index, Key, TableState};
+use super::objects::{self, Object, Owner, Scalable};
+use super::selection::LabelIndex;
+
+/// Owner references can form a loop.
+const MAX_OWNER_DEPTH: usize = 8;
+
+/// The cluster at one moment.
+#[derive(Default)]
+pub struct View {
+    pub cluster: Cluster,
+    pub sources: BTreeMap<WorkloadId, Source>,
+    pub pods: HashMap<Key, PodIdentity>,
+    /// Errors in each Namespace's own annotations.
+    pub namespace_problems: BTreeMap<Arc<str>, Vec<Problem>>,
+    /// Some watch is broken.
+    pub is_stale: bool,
+}
+
+/// The object behind a workload.
+pub struct Source {
+    pub resource: Arc<ApiResource>,
+    pub uid: String,
+    pub generation: i64,
+    /// Errors in its own annotations.
+    pub problems: Vec<Problem>,
+}
+
+pub struct PodIdentity {
+    pub service_account: Arc<str>,
+    /// Absent for a pod that nothing scalable owns, such as a Job's.
+    pub workload: Option<WorkloadId>,
+}
+
+/// Each workload's last valid policy.
+pub type ValidPolicies = BTreeMap<WorkloadId, Policy>;
+
+#[derive(Clone, Copy)]
+struct Located<'a> {
+    resource: &'a Arc<ApiResource>,
+    key: &'a Key,
+    object: &'a Scalable,
+}
+
+struct Members<'a> {
+    workload: Located<'a>,
+    pods: Vec<(&'a Key, &'a objects::Pod)>,
+}
+
+impl Source {
+    pub fn reference(&self, id: &WorkloadId) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.resource.api_version.clone()),
+            kind: Some(id.kind.to_string()),
+            namespace: Some(id.namespace.to_string()),
+            name: Some(id.name.to_string()),
+            uid: Some(self.uid.clone()),
+            ..ObjectReference::default()
+        }
+    }
+}
+
+impl View {
+    pub fn of(index: &Index, valid: &mut ValidPolicies) -> Self {
+        let mut view = Self { is_stale: index.has(TableState::Stale), ..Self::default() };
+        let namespaces = view.add_namespaces(index);
+        let members = view.add_pods(index);
+        valid.retain(|id, _| members.contains_key(id));
+        let mut labels = LabelIndex::default();
+        for (id, members) in &members {
+            // A namespace that has not been read yet may say `off`.
+            let Some(namespace) = namespaces.get(&id.namespace) else { continue };
+            let Located { resource, object, .. } = members.workload;
+            let policy = Policy::resolve(namespace, &object.annotations, valid.get(id));
+            let policy_is_broken = !(namespace.problems.is_empty() && object.annotations.problems.is_empty());
+            if !policy_is_broken {
+                valid.insert(id.clone(), policy.clone());
+            }
+            let workload = Workload { policy_is_broken, ..members.describe(policy, &index.usage) };
+            let (uid, problems) = (object.uid.clone(), object.annotations.problems.clone());
+            let source = Source { resource: resource.clone(), uid, generation: object.generation, problems };
+            view.cluster.workloads.insert(id.clone(), workload);
+            view.sources.insert(id.clone(), source);
+            let template = members.pods.is_empty().then_some(&object.labels);
+            labels.add(id, members.pods.iter().map(|(_, pod)| &pod.labels).chain(template));
+        }
+        view.add_selections(index, &labels);
+        view
+    }
+
+    fn add_namespaces<'a>(&mut self, index: &'a Index) -> HashMap<&'a Arc<str>, &'a Annotations> {
+        let mut namespaces = HashMap::new();
+        for (_, (name, _), object) in index.objects() {
+            let Object::Namespace(annotations) = object else { continue };
+            namespaces.insert(name, annotations);
+            self.cluster.core_budgets.extend(annotations.max_cores.map(|cores| (name.to_string(), cores)));
+            if !annotations.problems.is_empty() {
+                self.namespace_problems.insert(name.clone(), annotations.problems.clone());
+            }
+        }
+        namespaces
+    }
+
+    fn add_pods<'a>(&mut self, index: &'a Index) -> BTreeMap<WorkloadId, Members<'a>> {
+        let scalables = index.objects().filter_map(|(resource, key, object)| match object {
+            Object::Scalable(object) => Some((object.uid.as_str(), Located { resource, key, object })),
+            _ => None,
+        });
+        let by_uid: HashMap<_, _> = scalables.collect();
+        // Nothing stops an owner reference from naming an object of another namespace.
+        let find = |namespace: &Arc<str>, owner: &Option<Owner>| {
+            by_uid.get(owner.as_ref()?.uid.as_str()).filter(|found| found.key.0 == *namespace).copied()
+        };
+        let mut members = BTreeMap::new();
+        let mut ids = HashMap::new();
+        for (uid, scalable) in &by_uid {
+            let chain = std::iter::successors(Some(*scalable), |link| find(&link.key.0, &link.object.owner));
+            if let Some(workload) = workload_in(chain.take(MAX_OWNER_DEPTH)) {
+                let (namespace, name) = workload.key.clone();
+                let id = WorkloadId { namespace, name, kind: workload.resource.kind.as_str().into() };
+                members.entry(id.clone()).or_insert(Members { workload, pods: Vec::new() });
+                ids.insert(*uid, id);
+            }
+        }
+        for (_, key, object) in index.objects() {
+            let Object::Pod(pod) = object else { continue };
+            let workload = find(&key.0, &pod.owner).and_then(|owner| ids.get(owner.object.uid.as_str()));
+            if let Some(members) = workload.and_then(|id| members.get_mut(id)) {
+                members.pods.push((key, pod));
+            }
+            let identity =
+                PodIdentity { service_account: pod.service_account.clone(), workload: workload.cloned() };
+            self.pods.insert(key.clone(), identity);
+        }
+        members
+    }
+
+    fn add_selections<'a>(&mut self, index: &'a Index, labels: &LabelIndex<'a>) {
+        let Cluster { workloads, services, .. } = &mut self.cluster;
+        for (resource, (namespace, name), object) in index.objects() {
+            match object {
+                Object::Service(selector) => {
+                    let behind = labels.select(namespace, selector, |_| true);
+                    services.insert(format!("{name}.{namespace}"), behind.into_iter().cloned().collect());
+                }
+                Object::Budget(budget) => {
+                    let covered =
+                        labels.select(namespace, &budget.exact_labels, |pod| budget.selector.matches(pod));
+                    let total = covered.iter().map(|id| u64::from(workloads[*id].replicas)).sum();
+                    for id in covered {
+                        let Some(workload) = workloads.get_mut(id) else { continue };
+                        workload.disruption_floor =
+                            workload.disruption_floor.max(budget.floor(workload.replicas, total));
+                    }
+                }
+                Object::Autoscaler(kind, target) => {
+                    let (kind, target) = (kind.as_str().into(), target.as_str().into());
+                    let id = WorkloadId { namespace: namespace.clone(), name: target, kind };
+                    if let Some(workload) = workloads.get_mut(&id) {
+                        workload.rival = Some(format!("{} {name}", resource.kind));
+                    }
+                }
+                Object::Namespace(_) | Object::Pod(_) | Object::Scalable(_) => {}
+            }
+        }
+    }
+}
+
+/// The first of a chain of owners that has annotations, or else the last. A ReplicaSet is never scaled
+/// behind its controller's back.
+fn workload_in<'a>(owners: impl Iterator<Item = Located<'a>>) -> Option<Located<'a>> {
+    let mut candidates =
+        owners.filter(|link| link.resource.kind != "ReplicaSet" || link.object.owner.is_none());
+    let mut last = None;
+    candidates.find(|link| last.insert(*link).object.annotations != Annotations::default()).or(last)
+}
+
+impl Members<'_> {
+    fn describe(&self, policy: Policy, usage: &HashMap<Key, f64>) -> Workload {
+        let Located { resource, object, .. } = self.workload;
+        let live = || self.pods.iter().filter(|(_, pod)| pod.state != PodState::Terminating);
+        let owners: BTreeSet<_> =
+            live().filter_map(|(_, pod)| pod.owner.as_ref()).map(|owner| &owner.uid).collect();
+        // Pods show what injection added to the template. With no CPU request, a pod counts as one core.
+        let cores = live().max_by_key(|(_, pod)| pod.created).map_or(object.cores, |(_, pod)| pod.cores);
+        let plain = Workload::new(object.replicas, policy);
+        let pods = self.pods.iter().map(|((_, name), pod)| Pod {
+            name: name.clone(),
+            state: pod.state,
+            created: pod.created,
+            ready_since: pod.ready_since,
+        });
+        Workload {
+            pods: pods.collect(),
+            cores_per_pod: if cores > 0.0 { cores } else { plain.cores_per_pod },
+            cores_used: live()
+                .filter_map(|(key, _)| usage.get(*key).copied())
+                .reduce(|sum, cores| sum + cores),
+            is_stateful: resource.kind == "StatefulSet"
+                || object.is_stateful
+                || live().any(|(_, pod)| pod.has_volume_claim),
+            is_rolling_out: object.has_outdated_pods || owners.len() > 1,
+            last_writer: object.last_writer.clone(),
+            ..plain
+        }
+    }
+}
