@@ -40,16 +40,7 @@ impl Mailbox {
     fn add(&mut self, round: Micros, counts: &Report) {
         self.sequence = self.sequence.saturating_add(1);
         self.round = round;
-        let Some(earlier) = &mut self.counts else {
-            self.counts = Some(counts.clone());
-            return;
-        };
-        // What is open is a level, not a count: only the latest holds.
-        let callees = earlier.callees.iter_mut().map(|callee| &mut callee.traffic);
-        for traffic in callees.chain([&mut earlier.inbound]) {
-            (traffic.in_flight, traffic.streams) = (0, 0);
-        }
-        earlier.add_worker(counts.clone());
+        self.counts.get_or_insert_default().add_later(counts.clone());
     }
 }
 

@@ -195,6 +195,15 @@ impl Report {
         }
     }
 
+    /// Adds the counts of a later interval. What is open is a level, so the later one holds.
+    pub fn add_later(&mut self, later: Self) {
+        let callees = self.callees.iter_mut().map(|callee| &mut callee.traffic);
+        for traffic in callees.chain([&mut self.inbound]) {
+            (traffic.in_flight, traffic.streams) = (0, 0);
+        }
+        self.add_worker(later);
+    }
+
     pub fn in_hand_table(&self) -> &DepthTable {
         self.by_requests_in_hand.as_ref().unwrap_or(&self.by_own_depth)
     }

@@ -1,0 +1,23 @@
+//! A mesh on one machine, with no root and no containers: a real Kubernetes control plane, a real Envoy
+//! with the built filter for each pod, and a stand-in for the kubelet and istiod.
+//!
+//! Everything listens on loopback, and each part stops its processes and removes its files when dropped.
+
+pub mod application;
+pub mod certificates;
+pub mod collector;
+pub mod control_plane;
+pub mod envoy;
+pub mod http;
+pub mod istio;
+mod kubelet;
+pub mod load;
+pub mod mesh;
+pub mod process;
+pub mod scaler;
+pub mod tools;
+
+pub use control_plane::ControlPlane;
+pub use mesh::LocalMesh;
+pub use process::eventually;
+pub use scaler::Scaler;

@@ -1,0 +1,62 @@
+//! Where the installed tools and the built programs are.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+/// The oldest and the newest Envoy that the filter is tested on.
+pub const ENVOY_VERSIONS: [&str; 2] = ["1.36", "1.40"];
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn existing(path: PathBuf, remedy: &str) -> Result<PathBuf> {
+    ensure!(path.exists(), "{} is missing; run `{remedy}`", path.display());
+    Ok(path)
+}
+
+/// `program` is a path inside the tool's folder, such as `bin/kubectl`.
+pub fn installed(tool: &str, program: &str) -> Result<PathBuf> {
+    existing(repository().join(".tools").join(tool).join(program), &format!("scripts/install-tool.sh {tool}"))
+}
+
+pub fn kubernetes(program: &str) -> Result<PathBuf> {
+    installed("kubernetes", &format!("bin/{program}"))
+}
+
+pub fn envoy_of(version: &str) -> Result<PathBuf> {
+    installed(&format!("envoy-{version}"), "envoy/_bin/envoy")
+}
+
+/// The newest Envoy, unless `MESHSCALE_ENVOY` names another binary.
+pub fn envoy() -> Result<PathBuf> {
+    std::env::var_os("MESHSCALE_ENVOY").map_or_else(|| envoy_of(ENVOY_VERSIONS[1]), |path| Ok(path.into()))
+}
+
+/// Cargo's folder for the running program's profile, such as `target/debug`.
+fn profile_folder() -> Result<PathBuf> {
+    let program = std::env::current_exe()?;
+    let folder = program.ancestors().skip(1).find(|folder| !folder.ends_with("deps"));
+    Ok(folder.context("this program is not in a folder")?.to_owned())
+}
+
+/// A program of this workspace.
+pub fn built(program: &str) -> Result<PathBuf> {
+    existing(profile_folder()?.join(program), &format!("cargo build --bin {program}"))
+}
+
+pub fn filter() -> Result<PathBuf> {
+    existing(profile_folder()?.join("../wasm32-unknown-unknown/filter/meshscale_filter.wasm"), "make filter")
+}
+
+/// A file of other people's, from `MESHSCALE_REFERENCE_DIR`. Without that, says that the test is skipped.
+pub fn reference(file: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os("MESHSCALE_REFERENCE_DIR");
+    if folder.is_none() {
+        // Written directly, since the test harness hides what a passing test prints.
+        let notice = format!("skipped: needs {file} in MESHSCALE_REFERENCE_DIR\n");
+        std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).ok();
+    }
+    Some(Path::new(&folder?).join(file))
+}
