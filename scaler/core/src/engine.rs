@@ -1,64 +1,165 @@
 //! The one state value: reports and cluster state go in, and decisions come out.
 
+use std::collections::BTreeMap;
+
+use meshscale_report::{Report, Traffic};
 use serde::{Deserialize, Serialize};
 
-use crate::{Cluster, Decision, Evidence, Mode, Reason, Settings, Time, WorkloadId};
+use crate::graph::{self, Node};
+use crate::learn::Learned;
+use crate::observe::Observer;
+use crate::safety::{self, Allowed, Guard};
+use crate::{
+    CalleeEvidence, Cluster, Decision, Evidence, Mode, Settings, SloStatus, Stage, Time, WorkloadId,
+};
+use crate::{auto, microscaler};
+
+/// Rounds for which a workload's state outlives it, so that a slow watch or a re-creation loses nothing.
+const KEPT_ROUNDS: u32 = 600;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("this report, or a later one from its pod, has already been counted")]
 pub struct RepeatedReport;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Everything that is remembered of one workload.
+#[derive(Default)]
+pub(crate) struct State {
+    pub observer: Observer,
+    pub learned: Learned,
+    pub guard: Guard,
+    pub auto: auto::Memory,
+    pub microscaler: microscaler::Memory,
+    absent_rounds: u32,
+}
+
+/// What was learned, to outlive the process. It holds no recent reports, so a restored engine shrinks
+/// nothing until it has a full window of its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub version: u32,
-    pub workloads: Vec<(WorkloadId, u32)>,
+    pub workloads: Vec<(WorkloadId, SavedWorkload)>,
 }
 
 impl Checkpoint {
     pub const VERSION: u32 = 1;
 }
 
-pub struct Engine {}
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedWorkload {
+    learned: Learned,
+    guard: Guard,
+    auto: auto::Memory,
+}
+
+pub struct Engine {
+    settings: Settings,
+    states: BTreeMap<WorkloadId, State>,
+}
 
 impl Engine {
-    pub fn new(_: Settings) -> Self {
-        Self {}
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, states: BTreeMap::new() }
     }
 
-    pub fn restore(settings: Settings, _: Checkpoint) -> Self {
-        Self::new(settings)
+    pub fn restore(settings: Settings, checkpoint: Checkpoint) -> Self {
+        let states = checkpoint.workloads.into_iter().map(|(id, SavedWorkload { learned, guard, auto })| {
+            (id, State { learned, guard: guard.after_restart(), auto, absent_rounds: 1, ..State::default() })
+        });
+        Self { settings, states: states.collect() }
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        Checkpoint { version: Checkpoint::VERSION, workloads: Vec::new() }
+        let known = self.states.iter().filter(|(_, state)| state.learned.has_served);
+        let workloads = known.map(|(id, State { learned, guard, auto, .. })| {
+            (id.clone(), SavedWorkload { learned: learned.clone(), guard: guard.clone(), auto: auto.clone() })
+        });
+        Checkpoint { version: Checkpoint::VERSION, workloads: workloads.collect() }
     }
 
-    pub fn ingest(
-        &mut self,
-        _: Time,
-        _: &WorkloadId,
-        _: meshscale_report::Report,
-    ) -> Result<(), RepeatedReport> {
-        Ok(())
+    /// Takes a report from a pod of this workload. The caller vouches for whose it is.
+    pub fn ingest(&mut self, now: Time, workload: &WorkloadId, report: Report) -> Result<(), RepeatedReport> {
+        self.state_of(workload).observer.ingest(now, report)
     }
 
-    pub fn applied(&mut self, _: Time, _: &WorkloadId, _: u32) {}
+    /// Records that a decision's change was written.
+    pub fn applied(&mut self, now: Time, workload: &WorkloadId, replicas: u32) {
+        self.state_of(workload).guard.applied(now, replicas);
+    }
 
-    pub fn decide(&mut self, _: Time, cluster: &Cluster) -> Vec<Decision> {
-        let managed = cluster.workloads.iter().filter(|(_, workload)| workload.policy.mode != Mode::Off);
-        managed
-            .map(|(id, workload)| Decision {
-                workload: id.clone(),
-                strategy: workload.policy.strategy,
-                replicas: workload.replicas,
-                wanted: workload.replicas,
-                target: workload.replicas,
-                reason: Reason::Learning,
-                hold: None,
-                advice_only: None,
-                findings: Vec::new(),
-                evidence: Evidence::default(),
-            })
-            .collect()
+    /// Runs one round; call it once a second. Gives a decision for each workload whose mode is not `off`.
+    pub fn decide(&mut self, now: Time, cluster: &Cluster) -> Vec<Decision> {
+        cluster.workloads.keys().for_each(|id| self.state_of(id).absent_rounds = 0);
+        self.states.retain(|_, state| {
+            state.absent_rounds += 1;
+            state.absent_rounds <= KEPT_ROUNDS
+        });
+        let settings = &self.settings;
+        let present = self.states.values_mut().filter(|state| state.absent_rounds == 1);
+        let mut nodes: Vec<Node> = Vec::with_capacity(cluster.workloads.len());
+        for ((id, workload), state) in cluster.workloads.iter().zip(present) {
+            let replicas = state.guard.writers.observe(now, workload.replicas);
+            let round = state.observer.close_round(now, workload, settings.microscaler_window);
+            state.learned.add(now, workload, &round, &state.observer.recent, settings.uses(Stage::StepDown));
+            nodes.push(Node::new(id, workload, state, round, replicas));
+        }
+
+        graph::connect(&mut nodes, cluster);
+        auto::propose(now, settings, &mut nodes);
+        microscaler::propose(now, settings, &mut nodes);
+        let allowed = safety::apply(now, &mut nodes, cluster);
+        let decided =
+            nodes.into_iter().zip(allowed).filter(|(node, _)| node.workload.policy.mode != Mode::Off);
+        decided.map(|(node, allowed)| decision(now, node, allowed)).collect()
+    }
+
+    fn state_of(&mut self, workload: &WorkloadId) -> &mut State {
+        // A new state counts as absent until a cluster view lists it.
+        self.states.entry(workload.clone()).or_insert_with(|| State { absent_rounds: 1, ..State::default() })
+    }
+}
+
+fn decision(now: Time, node: Node, allowed: Allowed) -> Decision {
+    let decision = Decision {
+        workload: node.id.clone(),
+        strategy: node.strategy.unwrap_or(node.workload.policy.strategy),
+        replicas: node.replicas,
+        wanted: node.proposal.wanted,
+        target: allowed.target,
+        reason: node.proposal.reason,
+        hold: allowed.hold,
+        advice_only: node.advice_only(),
+        evidence: evidence(&node),
+        findings: node.findings,
+    };
+    node.state.guard.writers.decided(now, decision.advice_only.is_none(), decision.change());
+    decision
+}
+
+fn evidence(node: &Node) -> Evidence {
+    let (learned, recent, rates) = (&node.state.learned, &node.state.observer.recent, node.round.calls());
+    let slos = node.slos().iter().enumerate();
+    let callees = learned.calls.by_callee.iter().map(|(name, call)| CalleeEvidence {
+        name: name.clone(),
+        rate: rates.get(name.as_str()).map_or(0.0, |rates| rates.calls),
+        calls_per_request: call.per_request(),
+    });
+    Evidence {
+        slos: slos.map(|(index, &slo)| SloStatus { slo, observed: recent.at_slo(index) }).collect(),
+        ready: node.round.ready,
+        cores_per_pod: node.workload.cores_per_pod,
+        rate: node.round.inbound(Traffic::demand),
+        error_rate: node.round.inbound(|traffic| traffic.errors),
+        p50: recent.p50,
+        p90: recent.p90,
+        service_power: recent.service_power(),
+        unloaded_service_power: learned.unloaded_power(),
+        planned_rate: node.proposal.planned_rate,
+        capacity_per_pod: node.estimate.map(|estimate| estimate.pod.capacity()),
+        capacity_is_lower_bound: node.estimate.is_some_and(|estimate| estimate.is_lower_bound),
+        workers: node.estimate.map(|estimate| estimate.pod.workers),
+        own_time: node.estimate.map(|estimate| estimate.own_time),
+        holds_workers: node.estimate.is_some_and(|estimate| estimate.holds_workers),
+        startup: learned.startup.known(),
+        callees: callees.collect(),
     }
 }

@@ -3,16 +3,24 @@
 //! The core takes reports, cluster state and the time, and returns decisions with typed reasons. It has
 //! no I/O, clock or OS randomness, so the live scaler and the simulator drive the same code.
 
+mod auto;
 mod cluster;
 mod decision;
 mod engine;
+mod forecast;
+mod gaussian;
+mod graph;
+mod learn;
+mod microscaler;
+mod observe;
 pub mod policy;
+mod safety;
 mod settings;
 mod time;
 
 pub use cluster::{Cluster, Pause, Pod, PodState, Workload, WorkloadId};
 pub use decision::{AdviceOnly, CalleeEvidence, Decision, Evidence, Finding, Hold, Reason, SloStatus};
-pub use engine::{Checkpoint, Engine, RepeatedReport};
+pub use engine::{Checkpoint, Engine, RepeatedReport, SavedWorkload};
 pub use policy::{Mode, Policy, Priority, Slo, Strategy};
 pub use settings::{Settings, Stage, UnknownStage};
 pub use time::Time;

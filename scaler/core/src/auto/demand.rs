@@ -1,0 +1,158 @@
+//! What each service will be asked for: load from outside, forecast and carried down the call graph.
+
+use serde::{Deserialize, Serialize};
+
+use super::application::Application;
+use crate::forecast::{Forecaster, Outlook, lead_for};
+use crate::graph::Node;
+use crate::{Settings, Stage, Time, safety};
+
+/// Rounds over which the share of load from outside is averaged.
+const MEMORY: f64 = 30.0;
+/// A service gets a forecast of its own above the first share of outside load, and loses it below the second.
+const SOURCE_ABOVE: f64 = 0.2;
+const SOURCE_BELOW: f64 = 0.05;
+/// Without a forecast, load is taken as it is now plus this headroom.
+const FIXED_HEADROOM: f64 = 1.05;
+
+/// The part of a service's load that no other member sends.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Source {
+    forecaster: Option<Box<Forecaster>>,
+    mean_outside: f64,
+    mean_offered: f64,
+    /// Its expected load in the last round, which stands in for its calls while it is silent.
+    #[serde(skip)]
+    last_level: f64,
+    #[serde(skip)]
+    surprising_rounds: u32,
+}
+
+/// By member.
+pub(super) struct Demand {
+    /// The load now, had no queue upstream held it back.
+    pub level: Vec<f64>,
+    pub planned: Vec<f64>,
+    pub lead: Vec<u32>,
+    /// The most that it can pass on, where it cannot grow.
+    pub passes: Vec<f64>,
+}
+
+pub(super) fn estimate(
+    now: Time,
+    settings: &Settings,
+    application: &Application,
+    nodes: &mut [Node],
+    price: f64,
+) -> Demand {
+    let members = &application.members;
+    let lead: Vec<u32> =
+        members.iter().map(|&index| lead_for(nodes[index].state.learned.startup.seconds())).collect();
+    let outlooks = outlooks(application, nodes, &lead, price);
+    let acts = members.iter().any(|&index| nodes[index].advice_only().is_none());
+    let passes: Vec<f64> =
+        members.iter().map(|&index| if acts { most_served(&nodes[index]) } else { f64::MAX }).collect();
+
+    let mut outside = Vec::with_capacity(members.len());
+    for (member, &index) in members.iter().enumerate() {
+        let from_members: f64 = application.callers[member]
+            .iter()
+            .map(|link| {
+                let caller = &nodes[members[link.from]];
+                caller.edges[link.edge].rate.unwrap_or(caller.state.auto.source.last_level * link.per_request)
+            })
+            .sum();
+        let node = &mut nodes[index];
+        let rates = node.offered(now).map(|offered| (offered, offered - from_members));
+        let (level, mut planned) =
+            node.state.auto.source.advance(now, rates, application.callers[member].is_empty(), &outlooks);
+        if !settings.uses(Stage::Forecast) {
+            planned.fill(level * FIXED_HEADROOM);
+        }
+        outside.push((level, planned));
+    }
+
+    let mut level = application.spread(&passes, |member, passed| passed + outside[member].0);
+    let mut planned = vec![0.0; members.len()];
+    for (number, outlook) in outlooks.iter().enumerate() {
+        let rates = application.spread(&passes, |member, passed| passed + outside[member].1[number]);
+        (0..members.len())
+            .filter(|&member| lead[member] == outlook.lead)
+            .for_each(|member| planned[member] = rates[member]);
+    }
+
+    // Arrivals that the graph does not explain count too, unless a queue upstream is emptying into them.
+    let is_queued = |member: usize| nodes[members[member]].state.learned.condition.is_overloaded;
+    let below_a_queue =
+        application.spread(&passes, |member, passed| passed + f64::from(u8::from(is_queued(member))));
+    for (member, &index) in members.iter().enumerate() {
+        let is_flushed = application.callers[member].iter().any(|link| below_a_queue[link.from] > 0.0);
+        let state = &mut *nodes[index].state;
+        let (arrivals, source) = (state.learned.arrivals.rate(), &mut state.auto.source);
+        let is_surprise = arrivals > 1.1 * level[member] + 2.0 * arrivals.sqrt() && !is_flushed;
+        source.surprising_rounds = if is_surprise { source.surprising_rounds.saturating_add(1) } else { 0 };
+        if source.surprising_rounds > 2 {
+            level[member] = arrivals;
+            planned[member] = planned[member].max(arrivals);
+        }
+        source.last_level = level[member];
+    }
+    Demand { level, planned, lead, passes }
+}
+
+/// One for each lead among the members, shortest first.
+fn outlooks(application: &Application, nodes: &[Node], leads: &[u32], price: f64) -> Vec<Outlook> {
+    let cores_from = |lead: u32| -> f64 {
+        let slow = application.members.iter().zip(leads).filter(|(_, own)| **own >= lead);
+        slow.map(|(&index, _)| nodes[index].workload.cores_per_pod * f64::from(nodes[index].replicas)).sum()
+    };
+    let mut distinct = leads.to_vec();
+    distinct.sort_unstable();
+    distinct.dedup();
+    let total = cores_from(0).max(f64::MIN_POSITIVE);
+    distinct
+        .into_iter()
+        .map(|lead| Outlook { lead, core_share: (cores_from(lead) / total).max(0.2), price })
+        .collect()
+}
+
+fn most_served(node: &Node) -> f64 {
+    let pods = if node.advice_only().is_none() { *safety::bounds(node).end() } else { node.replicas };
+    let known = node.estimate.filter(|estimate| !estimate.is_lower_bound);
+    known.map_or(f64::MAX, |estimate| f64::from(pods) * estimate.pod.capacity())
+}
+
+impl Source {
+    /// Takes all the load and the part from outside. Returns that part's level, and its plan for each outlook.
+    fn advance(
+        &mut self,
+        now: Time,
+        rates: Option<(f64, f64)>,
+        has_no_callers: bool,
+        outlooks: &[Outlook],
+    ) -> (f64, Vec<f64>) {
+        if let Some((offered, outside)) = rates {
+            self.mean_offered += (offered - self.mean_offered) / MEMORY;
+            self.mean_outside += (outside - self.mean_outside) / MEMORY;
+            // Callers and callees report at different moments, so their counts differ by chance.
+            let share = (self.mean_outside - self.mean_offered.sqrt() / MEMORY - 0.1)
+                / offered.max(self.mean_offered).max(0.1);
+            if has_no_callers || share > SOURCE_ABOVE {
+                self.forecaster.get_or_insert_default();
+            } else if share < SOURCE_BELOW {
+                self.forecaster = None;
+            }
+        }
+        let Some(forecaster) = &mut self.forecaster else {
+            let steady =
+                if self.mean_outside > SOURCE_BELOW * self.mean_offered { self.mean_outside } else { 0.0 };
+            return (steady, vec![steady; outlooks.len()]);
+        };
+        let planned = match rates {
+            Some((_, outside)) => forecaster.advance(now, outside.max(0.0), outlooks),
+            None => forecaster.hold(outlooks),
+        };
+        (forecaster.level(), planned)
+    }
+}

@@ -1,0 +1,80 @@
+//! Whom a service calls, and how often for each request: the global-scaling paper's MF, edge by edge.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use meshscale_report::limits;
+use serde::{Deserialize, Serialize};
+
+use super::capacity::TIMES;
+use super::ratio::{Ratio, Tuning};
+use super::sample::{FAILING_SHARE, WarmSample};
+use crate::Time;
+
+const COUNTS: Tuning = Tuning { variance_power: 1, threshold: 5.0, least_change: 0.1, least_dispersion: 0.3 };
+const MEMORY_ROUNDS: f64 = 90.0;
+/// A callee is dropped once the service has been busy for this long without calling it.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(3_600);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Call {
+    per_request: Ratio,
+    awaited: Ratio,
+    latency: Ratio,
+    last_made: Time,
+}
+
+impl Call {
+    pub fn per_request(&self) -> Option<f64> {
+        self.per_request.mean()
+    }
+
+    /// The share of these calls that a request had to wait for, and that no parallel call outlasted.
+    pub fn awaited_share(&self) -> f64 {
+        self.awaited.mean().unwrap_or(1.0).clamp(0.0, 1.0)
+    }
+
+    pub fn mean_latency(&self) -> f64 {
+        self.latency.mean().unwrap_or(0.0)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Calls {
+    pub by_callee: BTreeMap<String, Call>,
+}
+
+impl Calls {
+    pub(super) fn add(&mut self, now: Time, sample: &WarmSample) {
+        for name in sample.calls.keys() {
+            if !self.by_callee.contains_key(*name) && self.by_callee.len() < limits::CALLEES {
+                self.by_callee.insert((*name).to_owned(), Call::default());
+            }
+        }
+        // Calls lag requests while work piles up downstream, and run ahead while it drains.
+        let piled_up = (sample.served(false) - sample.ended()) / (2.0 + 2.0 * sample.arrivals.sqrt());
+        let is_failing = sample.errors > FAILING_SHARE * sample.ended();
+        let served = sample.served(false);
+        for (name, call) in &mut self.by_callee {
+            let counts = sample.calls.get(name.as_str()).copied().unwrap_or_default();
+            if counts.calls > 0.0 {
+                call.last_made = now;
+                call.awaited.add(counts.awaited, counts.calls, MEMORY_ROUNDS, COUNTS);
+                call.latency.add(counts.seconds, counts.successes, MEMORY_ROUNDS, TIMES);
+            }
+            let is_telling = call.per_request().is_none_or(|known| {
+                let has_risen = counts.calls > 1.2 * known * served + 3.0 * counts.calls.sqrt();
+                !is_failing && (piled_up.abs() < 1.0 || piled_up > 0.0 && has_risen)
+            });
+            if is_telling && (served > 0.0 || sample.arrivals > 0.0) {
+                call.per_request.add(counts.calls, served, MEMORY_ROUNDS, COUNTS);
+            }
+        }
+        if sample.successes > 0.0 {
+            let is_live = |call: &Call| {
+                now.is_within(FORGOTTEN_AFTER, call.last_made) || call.per_request() > Some(1e-6)
+            };
+            self.by_callee.retain(|_, call| is_live(call));
+        }
+    }
+}

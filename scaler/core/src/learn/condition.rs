@@ -1,0 +1,132 @@
+//! How a service is doing now: its queue, and what more pods could not cure.
+
+use std::time::Duration;
+
+use meshscale_report::Traffic;
+
+use super::capacity::Estimate;
+use super::sample::busy_and_queued;
+use super::workers::Shape;
+use crate::Time;
+use crate::observe::{Round, Sample};
+
+/// A pod this busy has no idle time to speak of.
+const SATURATED: f64 = 0.95;
+/// A saturated service is overloaded once its queue is this long, in turns and in seconds.
+const OVERLOAD_TURNS: f64 = 8.0;
+const OVERLOAD_SECONDS: f64 = 0.1;
+/// Rounds over which skew and coldness are averaged.
+const MEMORY: f64 = 5.0;
+/// How long added pods get to raise the throughput, and how long their failure to is remembered.
+const TRIAL_ROUNDS: u32 = 15;
+const FUTILE_FOR: Duration = Duration::from_secs(900);
+
+/// An overload, from the size at which it began.
+#[derive(Clone, Copy, Debug)]
+struct Trial {
+    pods: u32,
+    throughput: f64,
+    rounds_since_growth: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Condition {
+    /// Requests being worked on, and queued for a worker, in Ready pods.
+    pub busy: f64,
+    pub queued: f64,
+    /// `queued` as the seconds that it takes to work off.
+    pub queue_seconds: f64,
+    pub is_saturated: bool,
+    pub is_overloaded: bool,
+    /// Its queue is no shorter than it has been of late.
+    pub is_growing: bool,
+    /// The share of the traffic on one swamped pod, while the others idle.
+    pub skew: Option<f64>,
+    /// Young pods are much slower than warm ones.
+    pub has_cold_pods: bool,
+    futile: Option<(u32, Time)>,
+    trial: Option<Trial>,
+    calm_rounds: u32,
+    mean_queued: f64,
+    throughput: f64,
+    hottest_rate: f64,
+    total_rate: f64,
+    young_work: (f64, f64),
+}
+
+impl Condition {
+    /// Pods beyond this count were tried, and served no more requests.
+    pub fn futile_above(&self) -> Option<u32> {
+        self.futile.map(|(pods, _)| pods)
+    }
+
+    pub fn is_disturbed(&self) -> bool {
+        self.is_overloaded || self.skew.is_some() || self.has_cold_pods
+    }
+
+    pub(super) fn update(&mut self, now: Time, round: &Round, shape: Shape, estimate: Option<Estimate>) {
+        let work = |sample: &Sample| {
+            let report = &sample.report;
+            let table = if shape.holds_workers { report.in_hand_table() } else { &report.by_own_depth };
+            if sample.is_ready { busy_and_queued(table, shape.workers) } else { (0.0, 0.0) }
+        };
+        self.busy = round.per_second(|sample| work(sample).0);
+        self.queued = round.per_second(|sample| work(sample).1);
+        let Some(Estimate { pod, is_delayed, .. }) = estimate else { return };
+        let pods = f64::from(round.ready.max(1));
+        self.queue_seconds = self.queued / (pods * pod.capacity());
+        self.is_saturated = !is_delayed && self.busy >= SATURATED * pods * f64::from(shape.workers);
+        self.is_overloaded =
+            !is_delayed && self.queue_seconds > OVERLOAD_SECONDS.max(OVERLOAD_TURNS / pod.capacity());
+
+        let fade = |mean: &mut f64, value: f64| *mean += (value - *mean) / MEMORY;
+        self.is_growing = self.queued > 0.9 * self.mean_queued;
+        fade(&mut self.mean_queued, self.queued);
+        let ready = || round.samples.iter().filter(|sample| sample.is_ready);
+        let rate = |sample: &Sample| sample.report.inbound.demand() as f64 / sample.seconds();
+        fade(&mut self.hottest_rate, ready().map(rate).fold(0.0, f64::max));
+        fade(&mut self.total_rate, ready().map(rate).sum());
+        let mut rates: Vec<f64> = ready().map(rate).collect();
+        rates.sort_by(|a, b| b.total_cmp(a));
+        let is_lopsided = rates.get(1).is_some_and(|second| rates[0] > 3.0 * second + 3.0 * rates[0].sqrt());
+        let others = (self.total_rate - self.hottest_rate) / (pods - 1.0).max(1.0);
+        let is_skewed = self.hottest_rate > (3.0 * others).max(0.7 * pod.capacity())
+            && (is_lopsided || self.skew.is_some());
+
+        let young = || ready().filter(|sample| !sample.is_warm);
+        fade(&mut self.young_work.0, young().map(|sample| work(sample).0).sum());
+        fade(&mut self.young_work.1, young().map(|sample| sample.report.inbound.successes() as f64).sum());
+        self.has_cold_pods =
+            young().next().is_some() && self.young_work.0 > 1.5 * pod.hold_time * (self.young_work.1 + 3.0);
+        self.skew = (is_skewed && round.ready > 1 && !self.has_cold_pods)
+            .then(|| self.hottest_rate / self.total_rate);
+
+        fade(&mut self.throughput, round.inbound(Traffic::successes).unwrap_or(0.0));
+        self.judge_growth(now, round.ready);
+    }
+
+    fn judge_growth(&mut self, now: Time, ready: u32) {
+        self.calm_rounds = if self.is_overloaded { 0 } else { self.calm_rounds.saturating_add(1) };
+        if self.calm_rounds >= TRIAL_ROUNDS
+            || self.futile.is_some_and(|(_, since)| !now.is_within(FUTILE_FOR, since))
+        {
+            (self.trial, self.futile) = (None, None);
+        }
+        if !self.is_overloaded || self.futile.is_some() || self.has_cold_pods || self.skew.is_some() {
+            return;
+        }
+        let here = Trial { pods: ready, throughput: self.throughput, rounds_since_growth: 0 };
+        let trial = self.trial.get_or_insert(here);
+        let growth = f64::from(ready) / f64::from(trial.pods.max(1)) - 1.0;
+        if ready <= trial.pods {
+            *trial = here;
+        } else if growth >= 0.4 {
+            trial.rounds_since_growth += 1;
+            if self.throughput > trial.throughput * (1.0 + 0.2 * growth.min(1.0)) {
+                *trial = here;
+            } else if trial.rounds_since_growth >= TRIAL_ROUNDS {
+                self.futile = Some((trial.pods.max(1), now));
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Learn: what one workload's reports show of its capacity, its calls and its start-up time.
+
+mod calls;
+mod capacity;
+mod condition;
+mod queueing;
+mod ratio;
+mod sample;
+mod startup;
+mod workers;
+
+use meshscale_report::Traffic;
+use serde::{Deserialize, Serialize};
+
+use self::calls::Calls;
+pub(crate) use self::capacity::Estimate;
+use self::capacity::{Capacity, Conditions};
+use self::condition::Condition;
+pub(crate) use self::queueing::PodModel;
+use self::ratio::{Ratio, Tuning};
+pub(crate) use self::sample::FAILING_SHARE;
+use self::sample::WarmSample;
+use self::startup::Startup;
+use crate::observe::{Round, Summary};
+use crate::{Time, Workload};
+
+/// A request rate, smoothed as far as its noise calls for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Level(Ratio);
+
+impl Level {
+    const TUNING: Tuning =
+        Tuning { variance_power: 1, threshold: 3.2, least_change: 0.03, least_dispersion: 0.5 };
+    /// Enough requests for about 1.5% of noise.
+    const MEMORY_REQUESTS: f64 = 2_500.0;
+
+    pub fn add(&mut self, rate: f64) {
+        let memory = (Self::MEMORY_REQUESTS / self.rate().max(1.0)).clamp(3.0, 60.0);
+        self.0.add(rate, 1.0, memory, Self::TUNING);
+    }
+
+    pub fn rate(&self) -> f64 {
+        self.0.mean().unwrap_or(0.0).max(0.0)
+    }
+}
+
+/// What the rest of the mesh shows, from the last round.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Surroundings {
+    pub callee_is_saturated: bool,
+    /// An SLO above it is being missed, so this is no time to find out whether pods can take more.
+    pub slo_is_missed: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Learned {
+    capacity: Capacity,
+    pub calls: Calls,
+    pub startup: Startup,
+    /// It has answered HTTP or gRPC.
+    pub has_served: bool,
+    /// Service power with little queueing, and the queue for each busy worker at which it was seen.
+    unloaded_power: Option<(f64, f64)>,
+    #[serde(skip)]
+    pub arrivals: Level,
+    #[serde(skip)]
+    pub condition: Condition,
+    #[serde(skip)]
+    pub surroundings: Surroundings,
+    /// Requests at work and queued, summed over the rounds since the window slid.
+    #[serde(skip)]
+    block_work: (f64, f64),
+    /// Requests queued for each busy worker, in the last block of the window.
+    #[serde(skip)]
+    pub queue_ratio: f64,
+}
+
+impl Learned {
+    pub fn estimate(&self) -> Option<Estimate> {
+        self.capacity.estimate()
+    }
+
+    pub fn unloaded_power(&self) -> Option<f64> {
+        self.unloaded_power.map(|(power, _)| power)
+    }
+
+    pub fn add(&mut self, now: Time, workload: &Workload, round: &Round, recent: &Summary, probes: bool) {
+        self.startup.add(now, workload);
+        if let Some(rate) = round.inbound(Traffic::demand) {
+            self.arrivals.add(rate);
+            self.has_served |= round.inbound(|traffic| traffic.successes() + traffic.streams) > Some(0.0);
+        }
+        let sample = WarmSample::of(round);
+        // The metrics API is a second witness: pods that use all their CPU have no hidden workers to find.
+        let cpu_is_full = workload.cores_used > Some(0.95 * workload.cores_per_pod * f64::from(round.ready));
+        let conditions = Conditions {
+            ready: round.ready,
+            may_probe: probes && !cpu_is_full && !self.surroundings.slo_is_missed,
+            is_disturbed: self.condition.is_disturbed(),
+            callee_is_saturated: self.surroundings.callee_is_saturated,
+        };
+        self.capacity.add(now, &sample, conditions);
+        self.calls.add(now, &sample);
+        self.condition.update(now, round, self.capacity.shape(), self.estimate());
+
+        self.block_work =
+            (self.block_work.0 + self.condition.busy, self.block_work.1 + self.condition.queued);
+        if round.slid {
+            let (busy, queued) = std::mem::take(&mut self.block_work);
+            let earlier = std::mem::replace(&mut self.queue_ratio, queued / busy.max(f64::MIN_POSITIVE));
+            self.learn_unloaded_power(recent, earlier.max(self.queue_ratio));
+        }
+    }
+
+    fn learn_unloaded_power(&mut self, recent: &Summary, queue_ratio: f64) {
+        /// Queueing below this share of the work hardly moves the percentiles.
+        const UNLOADED: f64 = 0.15;
+        let Some(power) = recent.service_power().filter(|_| recent.successes >= 30) else { return };
+        let (known, lightest) = self.unloaded_power.unwrap_or((power, f64::MAX));
+        if queue_ratio <= UNLOADED.max(1.2 * lightest.min(1e9)) {
+            let weight = if queue_ratio < lightest / 2.0 && lightest > UNLOADED { 1.0 } else { 0.1 };
+            self.unloaded_power = Some((known + weight * (power - known), lightest.min(queue_ratio)));
+        }
+    }
+}

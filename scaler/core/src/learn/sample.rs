@@ -1,0 +1,102 @@
+//! The sum of one round's new reports from warm pods.
+
+use std::collections::BTreeMap;
+
+use meshscale_report::{DepthTable, Report};
+
+use crate::observe::Round;
+
+/// Above this share of errors, what a service does says little about what it usually does.
+pub(crate) const FAILING_SHARE: f64 = 0.1;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct CallCounts {
+    pub calls: f64,
+    pub awaited: f64,
+    pub successes: f64,
+    pub seconds: f64,
+}
+
+#[derive(Default)]
+pub(super) struct WarmSample<'a> {
+    pub by_own_depth: DepthTable,
+    pub by_requests_in_hand: DepthTable,
+    pub pod_seconds: f64,
+    pub arrivals: f64,
+    pub successes: f64,
+    pub errors: f64,
+    pub peak_waiting: u32,
+    pub calls: BTreeMap<&'a str, CallCounts>,
+    call_errors: f64,
+    /// The rise in requests that wait for callees.
+    newly_waiting: f64,
+    seconds: f64,
+    squared_seconds: f64,
+}
+
+impl<'a> WarmSample<'a> {
+    pub fn of(round: &'a Round) -> Self {
+        let mut sum = Self::default();
+        for sample in round.samples.iter().filter(|sample| sample.is_new && sample.is_warm) {
+            sum.pod_seconds += sample.seconds();
+            sum.add(&sample.report);
+        }
+        sum
+    }
+
+    fn add(&mut self, report: &'a Report) {
+        self.by_own_depth.add(&report.by_own_depth);
+        self.by_requests_in_hand.add(report.in_hand_table());
+        self.arrivals += report.inbound.demand() as f64;
+        self.errors += report.inbound.errors as f64;
+        self.peak_waiting = self.peak_waiting.max(report.peak_waiting);
+        for (micros, count) in report.inbound.latencies.iter() {
+            let (seconds, count) = (micros as f64 / 1e6, count as f64);
+            self.successes += count;
+            self.seconds += count * seconds;
+            self.squared_seconds += count * seconds * seconds;
+        }
+        for callee in &report.callees {
+            let counts = self.calls.entry(&callee.name).or_default();
+            counts.calls += callee.traffic.demand() as f64;
+            counts.awaited += callee.awaited as f64;
+            counts.successes += callee.traffic.successes() as f64;
+            counts.seconds += callee.traffic.latency_micros as f64 / 1e6;
+            self.call_errors += callee.traffic.errors as f64;
+            self.newly_waiting +=
+                callee.traffic.arrivals as f64 - callee.joined as f64 - callee.awaited as f64;
+        }
+    }
+
+    pub fn ended(&self) -> f64 {
+        self.successes + self.errors
+    }
+
+    /// Errors that no callee explains, which may have cost no work.
+    pub fn own_errors(&self) -> f64 {
+        (self.errors - self.call_errors).max(0.0)
+    }
+
+    /// Requests that gave up a worker. Without `holds_workers`, some of them still wait for callees.
+    pub fn served(&self, holds_workers: bool) -> f64 {
+        self.ended() + if holds_workers { 0.0 } else { self.newly_waiting }
+    }
+
+    pub fn table(&self, holds_workers: bool) -> &DepthTable {
+        if holds_workers { &self.by_requests_in_hand } else { &self.by_own_depth }
+    }
+
+    /// The mean of the latency, and its variance.
+    pub fn latency_moments(&self) -> Option<(f64, f64)> {
+        let mean = (self.successes > 1.0).then(|| self.seconds / self.successes)?;
+        Some((mean, (self.squared_seconds / self.successes - mean * mean).max(0.0)))
+    }
+}
+
+/// Seconds that requests spent in a pod with this many workers: being worked on, and queued.
+pub(crate) fn busy_and_queued(table: &DepthTable, workers: u32) -> (f64, f64) {
+    table.rows().fold((0.0, 0.0), |(busy, queued), row| {
+        let (seconds, at_work) = (row.dwell_micros as f64 / 1e6, row.depth.min(workers));
+        (busy + seconds * f64::from(at_work), queued + seconds * f64::from(row.depth - at_work))
+    })
+}

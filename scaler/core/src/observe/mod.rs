@@ -1,0 +1,150 @@
+//! Observe: merges the reports of a workload's pods into one view a round.
+
+mod pod;
+mod window;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use meshscale_report::{Report, Traffic};
+
+use self::pod::{FORGOTTEN_AFTER, PodFeed};
+pub(crate) use self::window::{SLO_WINDOW, Summary, Window};
+use crate::{PodState, RepeatedReport, Time, Workload};
+
+/// A pod that has been Ready for less than this may not have reported yet.
+const FIRST_REPORT_WITHIN: Duration = Duration::from_secs(10);
+/// Runtimes compile and fill caches for minutes after they turn Ready.
+const WARM_AFTER: Duration = Duration::from_secs(180);
+
+/// One pod's latest report.
+pub(crate) struct Sample {
+    pub report: Arc<Report>,
+    /// Turns its counts into rates, and stands in for silent pods and dead workers.
+    weight: f64,
+    pub is_new: bool,
+    pub is_ready: bool,
+    /// Ready for long enough to learn from, and with all its proxy's workers alive.
+    pub is_warm: bool,
+}
+
+impl Sample {
+    pub fn seconds(&self) -> f64 {
+        self.report.interval_micros.max(1) as f64 / 1e6
+    }
+}
+
+/// What a workload's pods say now.
+#[derive(Default)]
+pub(crate) struct Round {
+    pub samples: Vec<Sample>,
+    pub ready: u32,
+    /// Ready pods that should have reported and have not, or not for all their workers.
+    pub silent: u32,
+    /// The window slid in this round.
+    pub slid: bool,
+}
+
+impl Round {
+    /// Silence is unknown, never zero.
+    pub fn has_data(&self) -> bool {
+        !self.samples.is_empty()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.silent == 0 && self.samples.iter().any(|sample| sample.is_ready)
+    }
+
+    /// The workload's total of a count, each second.
+    pub fn per_second(&self, count: impl Fn(&Sample) -> f64) -> f64 {
+        self.samples.iter().map(|sample| sample.weight * count(sample)).sum()
+    }
+
+    pub fn inbound(&self, count: impl Fn(&Traffic) -> u64) -> Option<f64> {
+        self.has_data().then(|| self.per_second(|sample| count(&sample.report.inbound) as f64))
+    }
+
+    /// Calls and failed calls each second, by callee.
+    pub fn calls(&self) -> BTreeMap<&str, CallRates> {
+        let mut calls = BTreeMap::<&str, CallRates>::new();
+        for sample in &self.samples {
+            for callee in &sample.report.callees {
+                let rates = calls.entry(&callee.name).or_default();
+                rates.calls += sample.weight * callee.traffic.demand() as f64;
+                rates.errors += sample.weight * callee.traffic.errors as f64;
+            }
+        }
+        calls
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CallRates {
+    pub calls: f64,
+    pub errors: f64,
+}
+
+#[derive(Default)]
+pub(crate) struct Observer {
+    pods: BTreeMap<String, PodFeed>,
+    pub window: Window,
+    /// Of the last [`SLO_WINDOW`].
+    pub recent: Summary,
+}
+
+impl Observer {
+    pub fn ingest(&mut self, now: Time, report: Report) -> Result<(), RepeatedReport> {
+        if let Some(feed) = self.pods.get_mut(&report.pod) {
+            return feed.ingest(now, report);
+        }
+        self.pods.insert(report.pod.clone(), PodFeed::new(now, report));
+        Ok(())
+    }
+
+    pub fn close_round(&mut self, now: Time, workload: &Workload, window_length: Duration) -> Round {
+        let ready = workload.pods.iter().filter(|pod| pod.state == PodState::Ready);
+        let ages: BTreeMap<&str, Duration> =
+            ready.map(|pod| (&*pod.name, now.since(pod.ready_since.unwrap_or(pod.created)))).collect();
+        // While every pod is young, the older half has to do.
+        let warm_after = ages.values().max().map_or(WARM_AFTER, |&oldest| WARM_AFTER.min(oldest / 2));
+        let mut round = Round { ready: ages.len() as u32, ..Round::default() };
+
+        let mut absent = ages.values().filter(|&&age| age > FIRST_REPORT_WITHIN).count() as u32;
+        for (name, feed) in &mut self.pods {
+            let is_new = std::mem::take(&mut feed.is_new);
+            let age = ages.get(name.as_str()).copied();
+            if !(is_new || age.is_some() && feed.is_fresh(now)) {
+                continue;
+            }
+            if is_new {
+                self.window.add(&feed.latest.inbound);
+            }
+            let live_share = feed.live_share();
+            absent -= u32::from(age > Some(FIRST_REPORT_WITHIN));
+            round.silent += u32::from(age.is_some() && live_share < 1.0);
+            round.samples.push(Sample {
+                weight: 1e6 / feed.latest.interval_micros.max(1) as f64 / live_share,
+                report: Arc::clone(&feed.latest),
+                is_new,
+                is_ready: age.is_some(),
+                is_warm: age >= Some(warm_after) && live_share == 1.0,
+            });
+        }
+        round.silent += absent;
+        let present = round.samples.iter().filter(|sample| sample.is_ready).count() as f64;
+        for sample in round.samples.iter_mut().filter(|sample| sample.is_ready) {
+            sample.weight *= (present + f64::from(absent)) / present;
+        }
+
+        round.slid = self.window.advance(window_length);
+        if round.slid {
+            self.recent = self.window.summary(SLO_WINDOW, &workload.policy.slos);
+            self.pods.retain(|name, feed| {
+                now.is_within(FORGOTTEN_AFTER, feed.heard)
+                    || workload.pods.iter().any(|pod| *pod.name == **name)
+            });
+        }
+        round
+    }
+}

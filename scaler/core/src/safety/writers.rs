@@ -1,0 +1,74 @@
+//! Tells the scaler's own changes of a count from everyone else's.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Time;
+
+/// A write shows in the cluster's view well within this.
+const WRITE_SHOWS_WITHIN: Duration = Duration::from_secs(30);
+const BY_HAND_FLOOR_FOR: Duration = Duration::from_secs(3_600);
+/// This many changes by others in this time are a rival.
+const RIVAL_CHANGES: usize = 3;
+const RIVAL_WITHIN: Duration = Duration::from_secs(900);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Writers {
+    scaled_up_by_hand: Option<(u32, Time)>,
+    #[serde(skip)]
+    seen: Option<u32>,
+    /// Counts asked for since the last one seen. A write may show before it is confirmed.
+    #[serde(skip)]
+    asked: VecDeque<(u32, Time)>,
+    #[serde(skip)]
+    written: Option<(u32, Time)>,
+    #[serde(skip)]
+    foreign_changes: VecDeque<Time>,
+    #[serde(skip)]
+    is_acting: bool,
+}
+
+impl Writers {
+    /// Takes the count in the cluster's view, and returns the count to work from.
+    pub fn observe(&mut self, now: Time, replicas: u32) -> u32 {
+        self.asked.retain(|&(_, at)| now.is_within(WRITE_SHOWS_WITHIN, at));
+        self.written
+            .take_if(|&mut (count, at)| count == replicas || !now.is_within(WRITE_SHOWS_WITHIN / 6, at));
+        self.scaled_up_by_hand.take_if(|&mut (_, at)| !now.is_within(BY_HAND_FLOOR_FOR, at));
+        self.foreign_changes.retain(|&at| now.is_within(RIVAL_WITHIN, at));
+        if let Some(before) = self.seen.replace(replicas).filter(|&before| before != replicas) {
+            if let Some(position) = self.asked.iter().rposition(|&(count, _)| count == replicas) {
+                self.asked.drain(..=position);
+            } else if self.is_acting {
+                self.written = None;
+                self.scaled_up_by_hand = (replicas > before).then_some((replicas, now));
+                self.foreign_changes.push_front(now);
+                self.foreign_changes.truncate(RIVAL_CHANGES);
+            }
+        }
+        self.written.map_or(replicas, |(count, _)| count)
+    }
+
+    pub fn decided(&mut self, now: Time, is_acting: bool, change: Option<u32>) {
+        self.is_acting = is_acting;
+        self.asked.extend(change.map(|count| (count, now)));
+    }
+
+    pub fn applied(&mut self, now: Time, replicas: u32) {
+        if self.seen != Some(replicas) {
+            self.asked.push_back((replicas, now));
+            self.written = Some((replicas, now));
+        }
+    }
+
+    pub fn floor_set_by_hand(&self) -> u32 {
+        self.scaled_up_by_hand.map_or(0, |(replicas, _)| replicas)
+    }
+
+    pub fn has_rival(&self) -> bool {
+        self.foreign_changes.len() >= RIVAL_CHANGES
+    }
+}
