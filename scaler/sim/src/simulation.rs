@@ -42,7 +42,7 @@ impl<'a> Simulation<'a> {
             return None;
         }
         self.second += 1;
-        if self.scenario.scaler_restarts.contains(&second) {
+        if self.scenario.scaler_events.restarts.contains(&second) {
             self.autoscaler = self.setup.start(self.scenario);
         }
         self.world.begin_second();
@@ -57,7 +57,12 @@ impl<'a> Simulation<'a> {
         };
         let usage: Vec<_> = (0..self.views.len()).map(usage).collect();
         self.world.scoreboard.begin_second(second, &usage);
-        self.world.run_second(|delivery| self.autoscaler.receive(delivery));
+        let is_reachable = !self.scenario.scaler_events.unreachable.iter().any(|time| time.contains(&second));
+        self.world.run_second(|delivery| {
+            if is_reachable {
+                self.autoscaler.receive(delivery);
+            }
+        });
         Some(second)
     }
 

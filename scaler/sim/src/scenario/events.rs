@@ -1,5 +1,6 @@
 //! What happens to a service during a run. Strategies are never told.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::Service;
@@ -99,25 +100,36 @@ impl Change {
     }
 }
 
-/// The events in order of time, and the seconds at which the scaler restarts.
+/// What happens to the scaler itself, by second.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ScalerEvents {
+    pub restarts: Vec<u32>,
+    pub unreachable: Vec<Range<u32>>,
+}
+
+/// The services' events are returned in order of time.
 pub(super) fn resolve(
     files: &[EventFile],
     names: &Names,
     services: &[Service],
-) -> Checked<(Vec<Event>, Vec<u32>)> {
+) -> Checked<(Vec<Event>, ScalerEvents)> {
     if let Some(extra) = files.get(limits::EVENTS) {
         return Err(refuse(&extra.at, format!("there are over {} events", limits::EVENTS)));
     }
-    let (mut endings, mut beginnings, mut restarts) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut endings, mut beginnings, mut scaler) = (Vec::new(), Vec::new(), ScalerEvents::default());
     for file in files {
         let second = seconds("at", &file.at, 0)?;
         let service = file.service.as_ref().map(|name| names.find(name)).transpose()?;
         let mut changes = plain_changes(file)?;
-        if file.restart_scaler {
-            restarts.push(second);
-            if changes.is_empty() && file.calls.is_empty() {
-                continue;
-            }
+        let end = file
+            .lasting
+            .as_ref()
+            .map_or(Ok(u32::MAX), |lasting| seconds("for", lasting, 1))?
+            .saturating_add(second);
+        scaler.restarts.extend(file.restart_scaler.then_some(second));
+        scaler.unreachable.extend(file.scaler_unreachable.then_some(second..end));
+        if (file.restart_scaler || file.scaler_unreachable) && changes.is_empty() && file.calls.is_empty() {
+            continue;
         }
         let service = service.ok_or_else(|| refuse(&file.at, "this event needs a `service`"))?;
         changes.extend(call_changes(file, &services[service], names)?);
@@ -133,13 +145,13 @@ pub(super) fn resolve(
             let change = change.undone(&services[service]).ok_or_else(|| {
                 refuse(lasting, "a rollout takes no `for`: its pods' `startup` sets its pace")
             })?;
-            endings.push(Event { second: second + seconds("for", lasting, 1)?, service, change });
+            endings.push(Event { second: end, service, change });
         }
     }
     // Endings go first, so that one event can begin in the second in which another ends.
     endings.append(&mut beginnings);
     endings.sort_by_key(|event| event.second);
-    Ok((endings, restarts))
+    Ok((endings, scaler))
 }
 
 fn plain_changes(file: &EventFile) -> Checked<Vec<Change>> {

@@ -177,6 +177,8 @@ pub struct EventFile {
     pub empty_reports: Option<bool>,
     #[serde(default)]
     pub restart_scaler: bool,
+    #[serde(default)]
+    pub scaler_unreachable: bool,
 }
 
 #[derive(Default, Deserialize)]

@@ -38,7 +38,7 @@ pub struct Scenario {
     pub report_faults: ReportFaults,
     /// In order of time.
     pub(crate) events: Vec<Event>,
-    pub(crate) scaler_restarts: Vec<u32>,
+    pub(crate) scaler_events: events::ScalerEvents,
     pub(crate) demand: Demand,
 }
 
@@ -133,7 +133,7 @@ impl Scenario {
         let names = services::Names::of(&file.services)?;
         let services = services::resolve(&file.services, &names)?;
         let entries = resolve_entries(&file, &names, run_seconds, folder)?;
-        let (events, scaler_restarts) = events::resolve(&file.events, &names, &services)?;
+        let (events, scaler_events) = events::resolve(&file.events, &names, &services)?;
         let demand =
             Demand::new(&services, &entries, &events).map_err(|cause| refuse(&file.slo.service, cause))?;
         let timeout = file.timeout.as_ref().map(|timeout| positive_wait("timeout", timeout)).transpose()?;
@@ -154,7 +154,7 @@ impl Scenario {
                 longest_delay: wait_or("delay", &file.reports.delay, Duration::from_secs(5))?,
             },
             events,
-            scaler_restarts,
+            scaler_events,
             demand,
         };
         scenario.check_size().map_err(|cause| refuse(&file.duration, cause))?;

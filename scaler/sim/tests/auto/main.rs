@@ -1,0 +1,7 @@
+//! What `auto` does, with its defaults, in the situations that have tripped other autoscalers.
+
+mod growing;
+mod meshes;
+mod safety;
+mod shrinking;
+mod story;
