@@ -11,7 +11,13 @@ use super::ratio::{Ratio, Tuning};
 use super::sample::{FAILING_SHARE, WarmSample};
 use crate::Time;
 
-const COUNTS: Tuning = Tuning { variance_power: 1, threshold: 5.0, least_change: 0.1, least_dispersion: 0.3 };
+const COUNTS: Tuning = Tuning {
+    variance_power: 1,
+    rise_threshold: 5.0,
+    fall_threshold: 6.0,
+    least_change: 0.1,
+    least_dispersion: 0.3,
+};
 const MEMORY_ROUNDS: f64 = 90.0;
 /// A callee is dropped once the service has been busy for this long without calling it.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(3_600);

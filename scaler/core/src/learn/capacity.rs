@@ -10,8 +10,13 @@ use super::sample::{WarmSample, busy_and_queued};
 use super::workers::WorkerFit;
 use crate::Time;
 
-pub(super) const TIMES: Tuning =
-    Tuning { variance_power: 2, threshold: 4.5, least_change: 0.08, least_dispersion: 0.1 };
+pub(super) const TIMES: Tuning = Tuning {
+    variance_power: 2,
+    rise_threshold: 4.5,
+    fall_threshold: 5.5,
+    least_change: 0.08,
+    least_dispersion: 0.1,
+};
 /// Rounds, or requests if those take longer.
 const MEMORY_ROUNDS: f64 = 120.0;
 const MEMORY_REQUESTS: f64 = 1_000.0;
@@ -23,8 +28,9 @@ const MOSTLY_FAILING: f64 = 0.3;
 const SETTLED_AFTER: Duration = Duration::from_secs(30);
 /// A delay that lasts this long is part of the service.
 const LONGEST_DELAY: Duration = Duration::from_secs(3_600);
-/// The lower bound on workers rises only once the last rise has had this many rounds to show a queue.
+/// The lower bound on workers rises only once the last rise has had this long to show a queue.
 const PROBE_ROUNDS: u32 = 10;
+const PROBE_REQUESTS: f64 = 300.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Estimate {
@@ -64,6 +70,8 @@ pub(super) struct Capacity {
     changed: Time,
     rounds: u32,
     requests: f64,
+    #[serde(skip)]
+    requests_since_probe: f64,
 }
 
 impl Capacity {
@@ -102,13 +110,19 @@ impl Capacity {
             return;
         }
         let (shape, was_delayed) = (self.fit.shape, self.is_delayed());
-        let is_probe = conditions.may_probe && self.rounds.is_multiple_of(PROBE_ROUNDS);
+        self.requests_since_probe += sample.successes;
+        let is_probe = conditions.may_probe
+            && self.rounds.is_multiple_of(PROBE_ROUNDS)
+            && self.requests_since_probe >= PROBE_REQUESTS;
+        if is_probe {
+            self.requests_since_probe = 0.0;
+        }
         self.fit.add(sample, !is_known || is_probe);
         self.rounds = self.rounds.saturating_add(1);
         self.requests = (self.requests + sample.successes).min(MEMORY_REQUESTS);
 
         let (workers, holds_workers) = (self.fit.shape.workers, self.fit.shape.holds_workers);
-        let (busy, queued) = busy_and_queued(sample.table(holds_workers), workers);
+        let (busy, queued) = busy_and_queued(sample.table(holds_workers).rows(), workers);
         if self.fit.shape == shape {
             // Under overload, errors are requests dropped from the queue.
             let served = sample.served(holds_workers) - if queued > busy { sample.own_errors() } else { 0.0 };

@@ -68,7 +68,7 @@ impl Condition {
         let work = |sample: &Sample| {
             let report = &sample.report;
             let table = if shape.holds_workers { report.in_hand_table() } else { &report.by_own_depth };
-            if sample.is_ready { busy_and_queued(table, shape.workers) } else { (0.0, 0.0) }
+            if sample.is_ready { busy_and_queued(table.rows(), shape.workers) } else { (0.0, 0.0) }
         };
         self.busy = round.per_second(|sample| work(sample).0);
         self.queued = round.per_second(|sample| work(sample).1);

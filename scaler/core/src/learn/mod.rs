@@ -29,8 +29,13 @@ use crate::{Time, Workload};
 pub(crate) struct Level(Ratio);
 
 impl Level {
-    const TUNING: Tuning =
-        Tuning { variance_power: 1, threshold: 3.2, least_change: 0.03, least_dispersion: 0.5 };
+    const TUNING: Tuning = Tuning {
+        variance_power: 1,
+        rise_threshold: 3.6,
+        fall_threshold: 4.8,
+        least_change: 0.03,
+        least_dispersion: 0.5,
+    };
     /// Enough requests for about 1.5% of noise.
     const MEMORY_REQUESTS: f64 = 2_500.0;
 

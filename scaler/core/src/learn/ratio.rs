@@ -11,8 +11,9 @@ const RECENT_SAMPLES: usize = 32;
 pub(crate) struct Tuning {
     /// One unit's variance is the mean to this power: 1 for counts, 2 for times.
     pub variance_power: i32,
-    /// A change must be this many standard errors, and this share of the mean.
-    pub threshold: f64,
+    /// A rise or a fall must be this many standard errors, and this share of the mean.
+    pub rise_threshold: f64,
+    pub fall_threshold: f64,
     pub least_change: f64,
     /// The least scatter to assume, as a multiple of one unit's variance.
     pub least_dispersion: f64,
@@ -61,7 +62,7 @@ impl Ratio {
     fn likeliest_change(&self, tuning: Tuning) -> Option<(usize, f64, f64)> {
         let mean = self.mean()?;
         let dispersion = self.dispersion.unwrap_or(1.0).max(tuning.least_dispersion);
-        let (mut amount, mut units, mut strongest, mut change) = (0.0, 0.0, tuning.threshold, None);
+        let (mut amount, mut units, mut strongest, mut change) = (0.0, 0.0, 0.0, None);
         for (index, sample) in self.recent.iter().enumerate() {
             (amount, units) = (amount + sample.0, units + sample.1);
             if units <= 0.0 {
@@ -71,7 +72,8 @@ impl Ratio {
             // The larger mean sets the scatter, so that one rare event is no change.
             let variance = dispersion * mean.max(amount / units / 2.0).powi(tuning.variance_power) / units;
             let score = gap / variance.max(f64::MIN_POSITIVE).sqrt();
-            if score > strongest && gap > tuning.least_change * mean {
+            let threshold = if amount / units > mean { tuning.rise_threshold } else { tuning.fall_threshold };
+            if score > threshold.max(strongest) && gap > tuning.least_change * mean {
                 (strongest, change) = (score, Some((index + 1, amount, units)));
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use meshscale_report::{DepthTable, Report};
+use meshscale_report::{DepthRow, DepthTable, Report};
 
 use crate::observe::Round;
 
@@ -94,8 +94,8 @@ impl<'a> WarmSample<'a> {
 }
 
 /// Seconds that requests spent in a pod with this many workers: being worked on, and queued.
-pub(crate) fn busy_and_queued(table: &DepthTable, workers: u32) -> (f64, f64) {
-    table.rows().fold((0.0, 0.0), |(busy, queued), row| {
+pub(crate) fn busy_and_queued(rows: impl Iterator<Item = DepthRow>, workers: u32) -> (f64, f64) {
+    rows.fold((0.0, 0.0), |(busy, queued), row| {
         let (seconds, at_work) = (row.dwell_micros as f64 / 1e6, row.depth.min(workers));
         (busy + seconds * f64::from(at_work), queued + seconds * f64::from(row.depth - at_work))
     })

@@ -7,7 +7,7 @@
 use meshscale_report::DepthRow;
 use serde::{Deserialize, Serialize};
 
-use super::sample::WarmSample;
+use super::sample::{WarmSample, busy_and_queued};
 
 const COUNTS: [u32; 40] = [
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 16, 18, 20, 22, 24, 26, 28, 32, 36, 40, 44, 48, 56, 64, 72,
@@ -18,8 +18,12 @@ const UNLIMITED: u32 = 65_536;
 const RULED_OUT: f64 = 5.0;
 /// No candidate falls further behind than this, so that a release can bring one back within seconds.
 const FURTHEST_BEHIND: f64 = 40.0;
-/// The request at the head of a full pod waits for a little less than one whole request's turn.
-const FIRST_WAIT: f64 = 0.8;
+/// Requests in one round are not independent, so no round counts for more than this.
+const MOST_IN_A_ROUND: f64 = 12.0;
+/// A queue this many times the workers outlasts a round. Within one, its latency then rises with depth by
+/// only a part of the true slope.
+const DEEP_QUEUE: f64 = 2.0;
+const DEEP_SLOPE: f64 = 0.35;
 /// Rounds over which a candidate's busy time is averaged.
 const MEMORY: f64 = 8.0;
 /// Until a queue has been seen, the workers are taken to be enough to keep it under this share of the work.
@@ -54,6 +58,8 @@ pub(super) struct WorkerFit {
     /// The variance of latency, as sums of squares and of weights.
     #[serde(skip)]
     scatter: (f64, f64),
+    #[serde(skip)]
+    mean_depth: f64,
 }
 
 impl Default for WorkerFit {
@@ -70,6 +76,7 @@ impl Default for WorkerFit {
             is_bounded: false,
             served: [0.0; 2],
             scatter: (0.0, 0.0),
+            mean_depth: 0.0,
         }
     }
 }
@@ -85,30 +92,52 @@ impl WorkerFit {
             // A few requests can agree by chance, and very even work still has some jitter.
             variance.max(self.scatter.0 / self.scatter.1).max((0.2 * mean).powi(2))
         });
+        let slope = self.telling_slope(sample);
+        let mut gains = vec![0.0; self.candidates.len()];
         for holds_workers in [false, true] {
             let rows: Vec<DepthRow> = sample.table(holds_workers).rows().collect();
             let deepest = rows.last().map_or(0, |row| row.depth);
             let served = &mut self.served[usize::from(holds_workers)];
             *served = *served * keep + sample.served(holds_workers);
-            for candidate in self.candidates.iter_mut().filter(|it| it.shape.holds_workers == holds_workers) {
+            let candidates = self.candidates.iter_mut().zip(&mut gains);
+            for (candidate, gain) in candidates.filter(|(it, _)| it.shape.holds_workers == holds_workers) {
                 let workers = candidate.shape.workers;
-                let busy: f64 =
-                    rows.iter().map(|row| row.dwell_micros as f64 * f64::from(row.depth.min(workers))).sum();
-                candidate.busy = candidate.busy * keep + busy / 1e6;
-                if let Some(variance) = variance.filter(|_| workers <= deepest && *served > 0.0) {
+                candidate.busy = candidate.busy * keep + busy_and_queued(rows.iter().copied(), workers).0;
+                if let Some((variance, slope)) =
+                    variance.zip(slope).filter(|_| workers <= deepest && *served > 0.0)
+                {
                     let turn = candidate.busy / *served / f64::from(workers);
-                    let gain = explained(&rows, workers, turn) / (2.0 * variance);
-                    candidate.behind -= gain;
+                    *gain = explained(&rows, workers, slope * turn) / (2.0 * variance);
                 }
                 // More requests waited for callees at once than it has workers to hold.
                 if holds_workers && sample.peak_waiting > workers + workers / 8 {
-                    candidate.behind = f64::MAX;
+                    (candidate.behind, *gain) = (2.0 * FURTHEST_BEHIND, f64::MIN);
                 }
             }
         }
+        let most = gains.iter().copied().fold(f64::MIN, f64::max);
+        self.candidates
+            .iter_mut()
+            .zip(gains)
+            .for_each(|(it, gain)| it.behind += (most - gain).min(MOST_IN_A_ROUND));
         let best = self.candidates.iter().map(|it| it.behind).fold(f64::MAX, f64::min);
         self.candidates.iter_mut().for_each(|it| it.behind = (it.behind - best).min(FURTHEST_BEHIND));
         self.choose(may_assume_more);
+    }
+
+    /// How much of the true slope this round can show. A deep queue that is growing, draining or timing out
+    /// shows nothing of where the flat part ends.
+    fn telling_slope(&mut self, sample: &WarmSample) -> Option<f64> {
+        let (busy, queued) =
+            busy_and_queued(sample.table(self.shape.holds_workers).rows(), self.shape.workers);
+        let (depth, usual) = ((busy + queued) / sample.pod_seconds, self.mean_depth);
+        self.mean_depth += (depth - usual) / 3.0;
+        if queued < DEEP_QUEUE * busy {
+            return Some(1.0);
+        }
+        let is_steady = (depth - usual).abs() < 0.05 * usual + (usual / sample.pod_seconds).sqrt()
+            && sample.errors <= 0.02 * sample.ended();
+        is_steady.then_some(DEEP_SLOPE)
     }
 
     /// Recent seconds of work and requests served, under the chosen shape.
@@ -163,9 +192,11 @@ impl WorkerFit {
 /// How much of the squared scatter in latency goes once each request's wait, at `turn` seconds for each
 /// request ahead of it, is taken off.
 fn explained(rows: &[DepthRow], workers: u32, turn: f64) -> f64 {
+    // The first in the queue waits only for what is left of the work in progress.
+    let first_wait = 0.8 - 0.3 / f64::from(workers);
     let (mut count, mut waits, mut latencies, mut squares, mut products) = (0.0, 0.0, 0.0, 0.0, 0.0);
     for row in rows {
-        let wait = row.depth.checked_sub(workers).map_or(0.0, |ahead| (f64::from(ahead) + FIRST_WAIT) * turn);
+        let wait = row.depth.checked_sub(workers).map_or(0.0, |ahead| (f64::from(ahead) + first_wait) * turn);
         let (requests, seconds) = (row.requests as f64, row.latency_micros as f64 / 1e6);
         count += requests;
         waits += requests * wait;

@@ -18,6 +18,8 @@ const FIRST_REPORT_WITHIN: Duration = Duration::from_secs(10);
 /// Runtimes compile and fill caches for minutes after they turn Ready.
 const WARM_AFTER: Duration = Duration::from_secs(180);
 
+const SHORTEST_MICROS: u64 = 950_000;
+
 /// One pod's latest report.
 pub(crate) struct Sample {
     pub report: Arc<Report>,
@@ -124,7 +126,8 @@ impl Observer {
             absent -= u32::from(age > Some(FIRST_REPORT_WITHIN));
             round.silent += u32::from(age.is_some() && live_share < 1.0);
             round.samples.push(Sample {
-                weight: 1e6 / feed.latest.interval_micros.max(1) as f64 / live_share,
+                // A new pod's short first report holds traffic that the others' reports still count as theirs.
+                weight: 1e6 / feed.latest.interval_micros.max(SHORTEST_MICROS) as f64 / live_share,
                 report: Arc::clone(&feed.latest),
                 is_new,
                 is_ready: age.is_some(),
