@@ -168,7 +168,7 @@ fn api_server_command(port: u16, etcd_url: &str) -> Result<Command> {
             "--service-cluster-ip-range=10.96.0.0/16",
         ])
         .args(["--tls-cert-file=server.crt", "--tls-private-key-file=server.key"])
-        .args(["--service-account-key-file=server.key", "--service-account-signing-key-file=server.key"])
+        .args(["--service-account-key-file=server.crt", "--service-account-signing-key-file=server.key"])
         .arg("--service-account-issuer=https://kubernetes.default.svc");
     Ok(command)
 }
