@@ -3,16 +3,33 @@ SHELL := bash
 .NOTPARALLEL:
 TOOLS := $(CURDIR)/.tools
 INSTALL := scripts/install-tool.sh
+export CARGO_TARGET_DIR := $(CURDIR)/target
 export PATH := $(TOOLS)/rust/bin:$(TOOLS)/kubernetes/bin:$(TOOLS)/helm/bin:$(TOOLS)/shellcheck/bin:$(PATH)
 
 FILTER := -p meshscale-filter --target wasm32-unknown-unknown --profile filter
 
-.PHONY: help filter lint test
+MODULE := target/wasm32-unknown-unknown/filter/meshscale_filter.wasm
+
+.PHONY: help demo test lint bench filter mesh-config testbed
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
-filter: ## Build target/wasm32-unknown-unknown/filter/meshscale_filter.wasm
+demo: testbed ## Watch meshscale scale a local mesh; KEEP=1 leaves it up
+	@target/debug/meshscale-demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+bench: testbed ## Measure on real Envoy; ONLY=cost, fidelity, capacity or step picks some
+	cargo build --locked $(FILTER) --example empty
+	@target/debug/meshscale-measure $(ONLY)
+
+testbed: filter
+	@$(INSTALL) kubernetes envoy-1.40
+	cargo build --locked -p meshscale -p meshscale-testbed
+
+mesh-config: filter ## Write the Istio resources, with the module filled in, to dist/mesh-config
+	scripts/render-mesh-config.sh $(MODULE) dist/mesh-config
+
+filter: ## Build the .wasm
 	@$(INSTALL) rust
 	cargo build --locked $(FILTER)
 
@@ -20,7 +37,7 @@ lint: ## Check formatting, clippy and shell scripts
 	@$(INSTALL) rust shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked $(FILTER) -- -D warnings
+	cargo clippy --locked $(FILTER) --lib --examples -- -D warnings
 	find . \( -name target -o -name .tools \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
 
 test: lint filter ## Lint, then run every test

@@ -116,6 +116,10 @@ spec:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
               common_tls_context:
+                # A client's default stops at TLS 1.2, and a mesh may require 1.3.
+                tls_params:
+                  tls_minimum_protocol_version: TLSv1_2
+                  tls_maximum_protocol_version: TLSv1_3
                 alpn_protocols: [istio-http/1.1, istio, http/1.1]
                 tls_certificate_sds_secret_configs:
                   - name: default

@@ -145,5 +145,8 @@ fn is_outbound(cluster: &str) -> bool {
 /// `/health` covers `/health/live` and `/health?full`, but not `/healthy`. `/` covers only itself.
 fn is_within(path: &[u8], ignored: &str) -> bool {
     let folder = ignored.strip_suffix('/').filter(|folder| !folder.is_empty()).unwrap_or(ignored);
-    path.strip_prefix(folder.as_bytes()).is_some_and(|rest| matches!(rest.first(), None | Some(b'/' | b'?')))
+    !folder.is_empty()
+        && path
+            .strip_prefix(folder.as_bytes())
+            .is_some_and(|rest| matches!(rest.first(), None | Some(b'/' | b'?')))
 }

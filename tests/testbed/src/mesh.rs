@@ -104,9 +104,9 @@ impl LocalMesh {
         let api = Api::<Event>::namespaced(self.control_plane.client.clone(), NAMESPACE);
         let mut events = api.list(&ListParams::default()).await?.items;
         events.retain(|event| {
-            event.reporting_component.as_deref().is_some_and(|name| name.contains("meshscale"))
+            event.source.as_ref().and_then(|source| source.component.as_deref()) == Some("meshscale")
         });
-        events.sort_by_key(|event| event.event_time.clone());
+        events.sort_by_key(|event| event.first_timestamp.clone());
         Ok(events)
     }
 }

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 pub use rustix::process::Signal;
 use tempfile::TempDir;
+use tokio::signal::unix::{SignalKind, signal};
 
 /// Generous, since a wait ends as soon as its condition holds.
 pub const DEADLINE: Duration = Duration::from_secs(120);
@@ -24,6 +25,20 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Op
         tokio::time::sleep(POLL).await;
     }
     bail!("gave up waiting for {what}")
+}
+
+/// Runs a program's work. A signal drops it, which stops its processes and removes its files.
+pub async fn until_interrupted(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => Ok(ExitCode::from(130)),
+        _ = terminate.recv() => Ok(ExitCode::from(143)),
+        _ = hangup.recv() => Ok(ExitCode::from(129)),
+        outcome = work => outcome,
+    }
 }
 
 /// A free loopback port. It is left in TIME_WAIT, so the kernel offers it to nobody else for a minute,

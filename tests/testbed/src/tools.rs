@@ -47,7 +47,11 @@ pub fn built(program: &str) -> Result<PathBuf> {
 }
 
 pub fn filter() -> Result<PathBuf> {
-    existing(profile_folder()?.join("../wasm32-unknown-unknown/filter/meshscale_filter.wasm"), "make filter")
+    module("meshscale_filter.wasm")
+}
+
+pub fn module(file: &str) -> Result<PathBuf> {
+    existing(profile_folder()?.join("../wasm32-unknown-unknown/filter").join(file), "make filter")
 }
 
 /// A file of other people's, from `MESHSCALE_REFERENCE_DIR`. Without that, says that the test is skipped.

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod harmlessness;
+mod mesh_config;
 mod outcomes;
 mod upstream;
 
