@@ -10,7 +10,7 @@ FILTER := -p meshscale-filter --target wasm32-unknown-unknown --profile filter
 
 MODULE := target/wasm32-unknown-unknown/filter/meshscale_filter.wasm
 
-.PHONY: help demo test lint bench filter mesh-config testbed
+.PHONY: help demo test lint bench filter mesh-config testbed package test-node
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -43,3 +43,16 @@ lint: ## Check formatting, clippy and shell scripts
 test: lint filter ## Lint, then run every test
 	@$(INSTALL) kubernetes helm envoy-1.36 envoy-1.40
 	cargo test --locked --workspace --no-fail-fast
+
+package: filter ## Build the binary, the filter, the chart and an OCI image archive into dist/
+	@$(INSTALL) helm
+	cargo rustc --locked --release -p meshscale --bin meshscale -- -C target-feature=+crt-static -C strip=symbols
+	mkdir -p dist && cp target/release/meshscale $(MODULE) dist/
+	deploy/package.sh chart dist/meshscale_filter.wasm dist
+	deploy/package.sh image dist/meshscale dist
+
+test-node: package testbed ## Install the package on a real node, and scale real pods. Needs root
+	@tests/node.sh --check
+	@$(INSTALL) kubernetes node envoy-1.40
+	cargo test --locked -p meshscale -p meshscale-testbed --config "target.'cfg(all())'.runner = '$(CURDIR)/tests/node.sh'" \
+	  --test node -- --ignored --nocapture

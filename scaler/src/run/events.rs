@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::api::core::v1::{Event, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
 use tokio::sync::Semaphore;
@@ -70,9 +70,11 @@ impl Events {
             type_: Some(if severity == Severity::Normal { "Normal" } else { "Warning" }.into()),
             reason: Some(reason.into()),
             message: Some(message[..message.floor_char_boundary(MESSAGE_BYTES)].into()),
-            source: Some(EventSource { component: Some(FIELD_MANAGER.into()), host: None }),
-            count: Some(1),
-            first_timestamp: Some(Time(now)),
+            action: Some("Scale".into()),
+            reporting_component: Some(FIELD_MANAGER.into()),
+            reporting_instance: Some(self.scaler.identity.clone()),
+            event_time: Some(MicroTime(now)),
+            // `kubectl get events --sort-by` is usually given this older field.
             last_timestamp: Some(Time(now)),
             ..Event::default()
         };

@@ -20,10 +20,11 @@ use super::refusal::Refusal;
 use super::scaler::Scaler;
 use crate::watch::Key;
 
+pub const REPORT_PATH: &str = "/v1/report";
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn routes(scaler: Arc<Scaler>) -> Router {
-    Router::new().route("/v1/report", post(receive)).with_state(scaler)
+    Router::new().route(REPORT_PATH, post(receive)).with_state(scaler)
 }
 
 async fn receive(

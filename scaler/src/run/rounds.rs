@@ -9,6 +9,7 @@ use tokio::time::{MissedTickBehavior, timeout};
 
 use super::args::Args;
 use super::events::Events;
+use super::intake::REPORT_PATH;
 use super::notices::Notices;
 use super::scaler::Scaler;
 use super::writer::Writer;
@@ -54,6 +55,7 @@ impl Rounds {
             View::of(&index, &mut scaler.valid_policies.blocking_lock())
         };
         apply_flags(&scaler.args, &mut view);
+        ignore_own_reports(scaler, &mut view);
 
         let mut engine = scaler.engine.blocking_lock();
         let now = scaler.now();
@@ -81,5 +83,16 @@ fn apply_flags(args: &Args, view: &mut View) {
             args.gateways.iter().any(|(namespace, name)| **namespace == *id.namespace && **name == *id.name);
         // A broken watch may hide a new budget, rival or rollout.
         workload.pause = workload.pause.max(view.is_stale.then_some(Pause::Shrinking));
+    }
+}
+
+/// Where the scaler is a container of a front end, reports come in through that pod's filter, and would
+/// pass for its load. A gateway takes them on a listener of their own, and passes them to loopback.
+fn ignore_own_reports(scaler: &Scaler, view: &mut View) {
+    let own_pod = view.pods.get(&(scaler.state_namespace().into(), scaler.host.as_str().into()));
+    if let Some(host) = own_pod.and_then(|pod| view.cluster.workloads.get_mut(pod.workload.as_ref()?))
+        && !scaler.args.reports_address.ip().is_loopback()
+    {
+        host.policy.ignore_paths.insert(0, REPORT_PATH.into());
     }
 }

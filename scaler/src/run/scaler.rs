@@ -22,6 +22,8 @@ pub struct Scaler {
     pub args: Args,
     pub config: Config,
     pub client: Client,
+    /// In a pod, the pod's name.
+    pub host: String,
     /// This process's name in the Lease.
     pub identity: String,
     started: (Instant, Time),
@@ -52,6 +54,7 @@ impl Scaler {
             config,
             // A restarted container keeps its host name, but not what the last process knew.
             identity: format!("{host}_{:x}", now.as_nanosecond()),
+            host,
             started: (Instant::now(), to_time(now)),
             index: Arc::default(),
             valid_policies: Mutex::default(),
@@ -88,8 +91,11 @@ impl Scaler {
     where
         K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
     {
-        let namespace = self.args.state_namespace.as_deref().unwrap_or(self.client.default_namespace());
-        Api::namespaced(self.client.clone(), namespace)
+        Api::namespaced(self.client.clone(), self.state_namespace())
+    }
+
+    pub fn state_namespace(&self) -> &str {
+        self.args.state_namespace.as_deref().unwrap_or(self.client.default_namespace())
     }
 
     /// Metadata for one of those objects, labelled so that users can find them all.

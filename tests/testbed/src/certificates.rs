@@ -23,8 +23,9 @@ impl Authority {
         self.0.pem()
     }
 
+    /// Also names the `kubernetes` Service, through which real pods reach the API server.
     pub fn for_loopback(&self) -> Result<Credentials> {
-        self.issue(CertificateParams::new(["127.0.0.1".to_owned()])?)
+        self.issue(CertificateParams::new(["127.0.0.1", "10.96.0.1"].map(String::from))?)
     }
 
     /// A Kubernetes user who may do anything.

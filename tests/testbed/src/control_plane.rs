@@ -35,6 +35,11 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     pub async fn start() -> Result<Self> {
+        Self::start_with(&[], &[]).await
+    }
+
+    /// The flags come after the usual ones, so they win.
+    pub async fn start_with(api_server_flags: &[&str], controller_manager_flags: &[&str]) -> Result<Self> {
         let folder = scratch_folder("cluster")?;
         let (path, port, authority) = (folder.path(), free_port()?, Authority::generate()?);
         let (server, admin) = (authority.for_loopback()?, authority.for_administrator("admin")?);
@@ -51,13 +56,15 @@ impl ControlPlane {
         let etcd_url = format!("http://127.0.0.1:{}", free_port()?);
         let etcd = Process::start("etcd", path, &mut etcd_command(&etcd_url)?)?;
         let mut api_server_command = api_server_command(port, &etcd_url)?;
+        api_server_command.args(api_server_flags);
         let api_server = start_api_server(path, &mut api_server_command, &client).await?;
         let mut controller_manager = Process::start(
             "kube-controller-manager",
             path,
             Command::new(tools::kubernetes("kube-controller-manager")?)
                 .args(["--kubeconfig=admin.kubeconfig", "--secure-port=0", "--leader-elect=false"])
-                .args(["--kube-api-qps=200", "--kube-api-burst=400", "--controllers", CONTROLLERS]),
+                .args(["--kube-api-qps=200", "--kube-api-burst=400", "--controllers", CONTROLLERS])
+                .args(controller_manager_flags),
         )?;
         // Pods are refused until their service account exists.
         let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");

@@ -95,7 +95,7 @@ fn publish_clusters(folder: &Path, proxy: &Proxy, services: &Endpoints) -> Resul
 }
 
 /// Envoy notices only a file that is moved into place.
-fn publish(path: &Path, kind: &str, mut resources: Vec<Value>) -> Result<()> {
+pub fn publish(path: &Path, kind: &str, mut resources: Vec<Value>) -> Result<()> {
     resources.iter_mut().for_each(|resource| resource["@type"] = type_url(kind).into());
     let draft = path.with_extension("draft");
     std::fs::write(&draft, json!({"resources": resources}).to_string())?;

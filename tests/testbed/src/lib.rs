@@ -5,6 +5,7 @@
 
 pub mod application;
 pub mod certificates;
+pub mod chart;
 pub mod collector;
 pub mod control_plane;
 pub mod envoy;
