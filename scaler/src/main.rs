@@ -1,9 +1,11 @@
 //! The `meshscale` command.
 
+mod bench;
 mod check;
 mod connection;
 mod output;
 mod run;
+mod simulate;
 mod watch;
 
 use std::process::ExitCode;
@@ -24,12 +26,18 @@ enum Command {
     Run(Box<run::Args>),
     /// Lint the annotations in manifests, offline. Exits 1 on an error
     Check(check::Args),
+    /// Try autoscalers on a scenario, in virtual time
+    Simulate(simulate::Args),
+    /// Compare with the HPA, KEDA and Knative, each tuned for each scenario
+    Bench(bench::Args),
 }
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Run(args) => run::execute(*args),
         Command::Check(args) => check::execute(args),
+        Command::Simulate(args) => simulate::execute(args).map(|()| ExitCode::SUCCESS),
+        Command::Bench(args) => bench::execute(args).map(|()| ExitCode::SUCCESS),
     }
 }
 

@@ -11,7 +11,9 @@
 //! # Ok::<(), meshscale_sim::InvalidStrategy>(())
 //! ```
 
+pub mod bench;
 pub mod generate;
+pub mod report;
 mod scenario;
 mod score;
 mod simulation;
@@ -28,6 +30,9 @@ pub use score::{EntryScore, Point, Score, ServiceScore};
 pub use simulation::{Outcome, Simulation};
 pub use strategy::{Family, InvalidStrategy, Setup, Strategy};
 pub use tuning::{run, run_with_progress};
+
+/// The scenario that `meshscale simulate` runs when it is given none.
+pub const EXAMPLE: &str = include_str!("../../../scenarios/shop-day.yaml");
 
 type Random = rand_pcg::Pcg64Mcg;
 

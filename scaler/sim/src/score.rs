@@ -70,6 +70,8 @@ pub struct Point {
     pub latency_ms: Vec<Option<f64>>,
     /// It overlaps a scored window that missed an SLO.
     pub is_violation: bool,
+    /// The same, by entry.
+    pub violations: Vec<bool>,
     /// By service, in its first second.
     pub replicas: Vec<u32>,
     pub ready: Vec<u32>,
@@ -198,6 +200,7 @@ impl<'a> Scoreboard<'a> {
                 replicas: usage.iter().map(|usage| usage.replicas).collect(),
                 ready: usage.iter().map(|usage| usage.ready).collect(),
                 least_replicas: least,
+                violations: vec![false; self.entries.len()],
                 ..Point::default()
             });
         }
@@ -255,23 +258,25 @@ impl<'a> Scoreboard<'a> {
         let seconds = WINDOW_SECONDS.min(self.scenario.seconds - start);
         self.first_window += 1;
         let mut is_violation = false;
-        for ((tally, record), entry) in window.iter().zip(&mut self.entries).zip(&self.scenario.entries) {
+        let points =
+            (start / self.point_seconds) as usize..=((start + seconds - 1) / self.point_seconds) as usize;
+        for (index, (tally, entry)) in window.iter().zip(&self.scenario.entries).enumerate() {
+            let record = &mut self.entries[index];
             let failed = tally.failed + tally.open();
             // The slack keeps exactly 10 late in 100 within a 90th percentile, whatever the rounding.
             let exceeds = |count: u64, share: f64| count as f64 > share * tally.began as f64 + 1e-6;
             if exceeds(tally.late + failed, 1.0 - entry.slo.quantile()) || exceeds(failed, ALLOWED_FAILURES) {
                 record.score.violation_seconds += seconds;
                 is_violation = true;
+                for point in &mut self.timeline[points.clone()] {
+                    (point.is_violation, point.violations[index]) = (true, true);
+                }
             }
             record.score.requests += tally.began;
             record.score.late += tally.late;
             record.score.failed += failed;
         }
-        if is_violation {
-            self.violation_seconds += seconds;
-            let points = start / self.point_seconds..=(start + seconds - 1) / self.point_seconds;
-            points.for_each(|point| self.timeline[point as usize].is_violation = true);
-        }
+        self.violation_seconds += if is_violation { seconds } else { 0 };
     }
 
     fn close_point(&mut self, end: u32) {

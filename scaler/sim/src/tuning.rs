@@ -15,7 +15,7 @@ pub fn run(scenario: &Scenario, strategy: &Strategy) -> Outcome {
 pub fn run_with_progress(
     scenario: &Scenario,
     strategy: &Strategy,
-    progress: &(impl Fn(u64) + Sync),
+    progress: &(dyn Fn(u64) + Sync),
 ) -> Outcome {
     let least = least_core_hours(scenario);
     // The bits of positive floats are in the same order as their values.

@@ -24,14 +24,15 @@ struct Outlook<'a> {
 }
 
 impl Outlook<'_> {
-    /// Sakasegawa's approximation for an M/G/c queue in each pod.
+    /// Sakasegawa's approximation for an M/G/c queue. Choosing between two pods pools up to two pods' workers.
     fn set_pods(&mut self, pods: u32) {
         let workers = f64::from(self.service.workers);
         self.pods = pods;
         self.waits = [pods, pods + 1].map(|pods| {
             let utilisation = (self.busy_workers / workers / f64::from(pods)).min(0.999);
+            let pooled = workers * (2.0 - 1.0 / f64::from(pods));
             let exponential =
-                utilisation.powf((2.0 * (workers + 1.0)).sqrt() - 1.0) / (workers * (1.0 - utilisation));
+                utilisation.powf((2.0 * (pooled + 1.0)).sqrt() - 1.0) / (pooled * (1.0 - utilisation));
             exponential * self.work * (1.0 + self.service.cv.powi(2)) / 2.0
         });
     }

@@ -78,7 +78,7 @@ impl Strategy {
                 for_each_target(&|target| [1.1, 2.0].map(|panic| Setup::Kpa { target, panic }))
             }
             Self::Tuned(Family::Foresight) => {
-                [0.5, 0.3, 0.75, 1.0, 0.15, 1.5].map(|budget| Setup::Foresight { budget }).into()
+                [0.25, 0.15, 0.4, 0.1, 0.7, 0.05].map(|budget| Setup::Foresight { budget }).into()
             }
         }
     }

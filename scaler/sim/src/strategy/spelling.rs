@@ -110,7 +110,7 @@ fn parse_setup(name: &str, options: &str) -> Result<Setup, String> {
             target: options.target()?,
             panic: options.number("panic", 1.1..=10.0)?.unwrap_or(2.0),
         },
-        "foresight" => Setup::Foresight { budget: options.number("budget", 0.01..=100.0)?.unwrap_or(0.5) },
+        "foresight" => Setup::Foresight { budget: options.number("budget", 0.01..=100.0)?.unwrap_or(0.25) },
         _ => return Err(format!("`{name}` is not a strategy; the strategies are {NAMES}")),
     };
     options.finish(name).map(|()| setup)

@@ -1,0 +1,174 @@
+//! Results for people: the score table, an SVG plot, and one self-contained page.
+
+mod chart;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use crate::{Outcome, Point, Scenario};
+use chart::{Chart, Line, Scale};
+
+pub const BILL_EXPLAINED: &str = "The bill is core-hours over the least possible, plus 0.1 for each 1% of the time \
+                                  outside the SLO. 1.00 is perfect.";
+/// Okabe and Ito's colours, which colour-blind readers can tell apart.
+const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
+const GREY: &str = "#667085";
+const WIDE: (f64, f64) = (960.0, 190.0);
+const SMALL: (f64, f64) = (470.0, 150.0);
+const LEGEND_ROW: f64 = 20.0;
+
+pub struct Table {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+pub fn score_table(outcomes: &[Outcome]) -> Table {
+    let row = |Outcome { score, .. }: &Outcome| {
+        vec![
+            score.strategy.clone(),
+            format!("{:.2}", score.bill),
+            format!("{} s", score.violation_seconds),
+            format!("{:.2}", score.core_hours),
+            format!("{:.2}", score.least_core_hours),
+            score.scale_actions.to_string(),
+        ]
+    };
+    let header = ["Strategy", "Bill", "Outside SLO", "Core-hours", "Least possible", "Scale actions"];
+    Table { header: header.map(String::from).into(), rows: outcomes.iter().map(row).collect() }
+}
+
+/// Such as `shop-day: 6 services, 50m scored, frontend p90 < 250ms`.
+pub fn summary(scenario: &Scenario) -> String {
+    let scored = humantime::format_duration(std::time::Duration::from_secs(scenario.scored_seconds().into()));
+    let slos = scenario
+        .entries
+        .iter()
+        .map(|entry| format!("{} {}", scenario.services[entry.service].name, entry.slo));
+    let (name, count) = (&scenario.name, scenario.services.len());
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{name}: {count} service{plural}, {scored} scored, {}", slos.collect::<Vec<_>>().join(", "))
+}
+
+/// Load, latency against each SLO, and cores, as one SVG document.
+pub fn plot(scenario: &Scenario, outcomes: &[Outcome]) -> String {
+    overview(scenario, outcomes).into_string()
+}
+
+pub fn page(scenario: &Scenario, outcomes: &[Outcome]) -> String {
+    let table = score_table(outcomes);
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (scenario.name) " · meshscale simulate" }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                h1 { (scenario.name) }
+                p { (summary(scenario)) }
+                div.scores { table {
+                    thead { tr { @for heading in &table.header { th { (heading) } } } }
+                    tbody { @for row in &table.rows { tr { @for cell in row { td { (cell) } } } } }
+                } }
+                p { (BILL_EXPLAINED) " The shaded warm-up is not scored." }
+                (overview(scenario, outcomes))
+                h2 { "Replicas by service" }
+                (svg((WIDE.0, legend_height(outcomes)), "Legend", legend(outcomes)))
+                div.services {
+                    @for (index, service) in scenario.services.iter().enumerate() {
+                        (svg(SMALL, &service.name, replicas(scenario, outcomes, index).draw(SMALL)))
+                    }
+                }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn svg((width, height): (f64, f64), label: &str, content: Markup) -> Markup {
+    html! {
+        svg xmlns="http://www.w3.org/2000/svg" viewBox={ "0 0 " (width) " " (height) } width=(width) role="img"
+            aria-label=(label) font-family="system-ui, sans-serif" font-size="12" fill="#344054" {
+            rect width=(width) height=(height) fill="white" {}
+            (content)
+        }
+    }
+}
+
+fn overview(scenario: &Scenario, outcomes: &[Outcome]) -> Markup {
+    let mut charts = Vec::new();
+    for (index, entry) in scenario.entries.iter().enumerate() {
+        let name = &scenario.services[entry.service].name;
+        let load = first_line(outcomes, |point| Some(point.load[index]));
+        charts.push(Chart::new(scenario, format!("Requests a second to {name}"), load));
+        let mut lines = line_for_each(outcomes, |point| point.latency_ms[index]);
+        lines.extend(
+            first_line(outcomes, |_| Some(entry.slo.latency.as_secs_f64() * 1e3))
+                .into_iter()
+                .map(Line::dashed),
+        );
+        let title = format!(
+            "p{} latency of {name} in ms. Dashed: the SLO. Bars: time outside it",
+            entry.slo.percentile
+        );
+        let bars = line_for_each(outcomes, |point| point.violations[index].then_some(1.0));
+        charts.push(Chart { scale: Scale::Logarithmic, bars, ..Chart::new(scenario, title, lines) });
+    }
+    let cores = |pods: &[u32]| {
+        Some(pods.iter().zip(&scenario.services).map(|(&pods, it)| f64::from(pods) * it.cpu).sum())
+    };
+    let mut lines = line_for_each(outcomes, |point| cores(&point.replicas));
+    lines.extend(first_line(outcomes, |point| cores(&point.least_replicas)).into_iter().map(Line::dashed));
+    charts.push(Chart::new(scenario, "Cores reserved. Dashed: the least possible".into(), lines));
+
+    let top = |index: usize| legend_height(outcomes) + index as f64 * WIDE.1;
+    let content = html! {
+        (legend(outcomes))
+        @for (index, chart) in charts.iter().enumerate() {
+            g transform={ "translate(0 " (top(index)) ")" } { (chart.draw(WIDE)) }
+        }
+    };
+    svg((WIDE.0, top(charts.len())), &summary(scenario), content)
+}
+
+fn replicas(scenario: &Scenario, outcomes: &[Outcome], service: usize) -> Chart {
+    let mut lines = line_for_each(outcomes, |point| Some(point.replicas[service].into()));
+    lines.extend(
+        first_line(outcomes, |point| Some(point.least_replicas[service].into()))
+            .into_iter()
+            .map(Line::dashed),
+    );
+    Chart::new(scenario, scenario.services[service].name.clone(), lines)
+}
+
+fn legend_height(outcomes: &[Outcome]) -> f64 {
+    LEGEND_ROW * outcomes.len().div_ceil(2) as f64 + 10.0
+}
+
+fn legend(outcomes: &[Outcome]) -> Markup {
+    html! {
+        @for (index, (Outcome { score, .. }, colour)) in outcomes.iter().zip(COLOURS.iter().cycle()).enumerate() {
+            @let (x, y) = (chart::LEFT + (index % 2) as f64 * 450.0, LEGEND_ROW * (index / 2 + 1) as f64);
+            rect x=(x) y=(y - 6.0) width="18" height="4" fill=(colour) {}
+            text x=(x + 24.0) y=(y) font-size="13" {
+                (format!("{}: bill {:.2}, {} s outside the SLO", score.strategy, score.bill, score.violation_seconds))
+            }
+        }
+    }
+}
+
+fn line_for_each(outcomes: &[Outcome], value: impl Fn(&Point) -> Option<f64>) -> Vec<Line> {
+    let line =
+        |(outcome, &colour): (&Outcome, _)| Line::new(colour, outcome.timeline.iter().map(&value).collect());
+    outcomes.iter().zip(COLOURS.iter().cycle()).map(line).collect()
+}
+
+/// For what is the same under every strategy.
+fn first_line(outcomes: &[Outcome], value: impl Fn(&Point) -> Option<f64>) -> Vec<Line> {
+    outcomes
+        .iter()
+        .take(1)
+        .map(|outcome| Line::new(GREY, outcome.timeline.iter().map(&value).collect()))
+        .collect()
+}
