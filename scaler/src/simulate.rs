@@ -63,7 +63,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let written = write(&args.report, report::page).and(write(&args.plot, report::plot));
     match args.output {
         Format::Text => {
-            writeln!(stdout, "{}", report::summary(&scenario))?;
+            writeln!(stdout, "{}: {}", scenario.name, report::summary(&scenario))?;
             print_bills(report::score_table(&outcomes))?;
         }
         Format::Json => {

@@ -36,16 +36,16 @@ pub fn score_table(outcomes: &[Outcome]) -> Table {
     Table { header: header.map(String::from).into(), rows: outcomes.iter().map(row).collect() }
 }
 
-/// Such as `shop-day: 6 services, 50m scored, frontend p90 < 250ms`.
+/// Such as `6 services, 50m scored, frontend p90 < 250ms`.
 pub fn summary(scenario: &Scenario) -> String {
     let scored = humantime::format_duration(std::time::Duration::from_secs(scenario.scored_seconds().into()));
     let slos = scenario
         .entries
         .iter()
         .map(|entry| format!("{} {}", scenario.services[entry.service].name, entry.slo));
-    let (name, count) = (&scenario.name, scenario.services.len());
+    let count = scenario.services.len();
     let plural = if count == 1 { "" } else { "s" };
-    format!("{name}: {count} service{plural}, {scored} scored, {}", slos.collect::<Vec<_>>().join(", "))
+    format!("{count} service{plural}, {scored} scored, {}", slos.collect::<Vec<_>>().join(", "))
 }
 
 /// Load, latency against each SLO, and cores, as one SVG document.

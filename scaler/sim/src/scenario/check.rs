@@ -70,9 +70,16 @@ pub fn time_within(key: &str, written: &Time, range: RangeInclusive<Duration>) -
     if range.contains(&written.value.0) {
         return Ok(written.value.0);
     }
-    let [value, lowest, highest] =
-        [written.value.0, *range.start(), *range.end()].map(humantime::format_duration);
+    let [value, lowest, highest] = [written.value.0, *range.start(), *range.end()].map(in_words);
     Err(refuse(written, format!("`{key}` is {value}, and must be from {lowest} to {highest}")))
+}
+
+/// Whole days stay days, where `humantime` would give months and odd seconds.
+fn in_words(time: Duration) -> String {
+    match (time.as_secs() / 86_400, time.as_secs() % 86_400) {
+        (days @ 2.., 0) => format!("{days}days"),
+        _ => humantime::format_duration(time).to_string(),
+    }
 }
 
 /// A time that may be zero.

@@ -124,6 +124,11 @@ impl Scenario {
 
     /// Traces are found relative to `folder`.
     pub fn parse(name: &str, yaml: &str, folder: &Path) -> Checked<Self> {
+        if yaml.trim().is_empty() {
+            let cause =
+                "the file is empty; `meshscale simulate --print-scenario` prints one to start from".into();
+            return Err(InvalidScenario::Value { line: 1, cause });
+        }
         let file: ScenarioFile = serde_saphyr::from_str(yaml).map_err(Box::new)?;
         let run_seconds = seconds("duration", &file.duration, 1)?;
         let warmup_seconds = file.warmup.as_ref().map_or(Ok(0), |warmup| seconds("warmup", warmup, 0))?;

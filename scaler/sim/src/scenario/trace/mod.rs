@@ -17,6 +17,7 @@ const TIME_UNITS: [(&[&str], f64); 5] = [
     (&["h", "hour", "hours"], 3_600.0),
     (&["day", "days"], 86_400.0),
 ];
+const NO_DATA: &str = "no row has both a time and a rate, as `60,125.5` or `2024-03-14T10:00:00Z,125.5` does";
 
 /// A line's number and its text, or its cells.
 type Cell = (u64, String);
@@ -45,13 +46,17 @@ pub(super) fn parse(text: &str, column: Option<&str>) -> Result<Vec<Point>, Stri
                 "line {line} has more cells than the header: quote a number that holds a comma"
             ));
         }
-        if !cells::is_gap(cell(layout.rate)) {
-            let clock = layout.clock.map(|column| format!(" {}", cell(column))).unwrap_or_default();
-            times.push((line, format!("{}{clock}", cell(layout.time))));
-            rates.push((line, cell(layout.rate).to_owned()));
-        }
+        let clock = layout.clock.map(|column| format!(" {}", cell(column))).unwrap_or_default();
+        times.push((line, format!("{}{clock}", cell(layout.time))));
+        rates.push((line, cell(layout.rate).to_owned()));
     }
+    // A gap's time still counts, since the first one may be where the trace begins.
     let seconds = read_times(&times, separator, layout.time_unit)?;
+    let (seconds, rates): (Vec<_>, Vec<_>) =
+        seconds.into_iter().zip(rates).filter(|(_, rate)| !cells::is_gap(&rate.1)).unzip();
+    if rates.is_empty() {
+        return Err(NO_DATA.into());
+    }
     let mut points: Vec<_> =
         seconds.into_iter().zip(read_numbers(&rates, separator, "a rate")?).zip(&rates).collect();
     if let Some((_, (line, text))) = points.iter().find(|((_, rate), _)| *rate < 0.0) {
@@ -102,10 +107,7 @@ struct Layout {
 impl Layout {
     fn find(sample: &[Row], wanted: Option<&str>) -> Result<Self, String> {
         let Some(last) = sample.iter().rposition(|row| is_data(&row.1)) else {
-            return Err(
-                "no row has both a time and a rate, as `60,125.5` or `2024-03-14T10:00:00Z,125.5` does"
-                    .into(),
-            );
+            return Err(NO_DATA.into());
         };
         let example = &sample[last].1;
         let is_value = |cell: &String| cells::is_number(cell) || cells::is_moment(cell);
@@ -115,7 +117,7 @@ impl Layout {
             !row.1.get(first_value).is_some_and(is_value)
                 || (row.1.len() > 1 && !is_data(&row.1) && first_value > 0)
         };
-        let (header, data) = sample.split_at(sample.iter().take_while(is_header).count());
+        let (header, data) = sample.split_at(sample[..last].iter().take_while(is_header).count());
         let names = |column: usize| {
             header.iter().filter(|row| row.1.len() > 1).filter_map(move |row| row.1.get(column))
         };
@@ -140,6 +142,9 @@ impl Layout {
         let widest = data.iter().map(|row| row.1.len()).max().unwrap_or(0).min(width);
         let series: Vec<usize> =
             (0..widest).filter(|&column| column != time && has_numbers(column)).collect();
+        if series.is_empty() {
+            return Err(NO_DATA.into());
+        }
         let is_rate = |&&column: &&usize| match wanted {
             Some(wanted) => names(column).any(|name| name.to_lowercase() == wanted.trim().to_lowercase()),
             None => series.len() == 1 || is_named(column, &RATE_WORDS),
@@ -187,7 +192,10 @@ fn read_either_way<Way: Copy>(
         [Ok(values), Err(_)] | [Err(_), Ok(values)] => Ok(values),
         [Err(first), Err(second)] => {
             let (line, text) = first.max(second);
-            Err(format!("line {line}: `{}` is not {what} like those before it", shortened(text)))
+            Err(format!(
+                "line {line}: `{}` is not {what}, or is not spelt as the others are",
+                shortened(text)
+            ))
         }
     }
 }
@@ -206,7 +214,7 @@ fn read_times(column: &[Cell], separator: u8, unit: Option<f64>) -> Result<Vec<f
         let earliest = times.iter().copied().fold(f64::INFINITY, f64::min);
         times.iter().map(|time| time - earliest).collect::<Vec<_>>()
     };
-    let (line, first) = column.first().ok_or("every rate is empty")?;
+    let (line, first) = column.first().ok_or(NO_DATA)?;
     if !cells::is_number(first) {
         let orders = [DateOrder::DayFirst, DateOrder::MonthFirst];
         return read_either_way(

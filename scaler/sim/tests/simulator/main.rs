@@ -1,0 +1,33 @@
+//! The simulator as an instrument: it must be right before anything that it measures can be.
+
+mod faults;
+mod queueing;
+mod refusals;
+mod report;
+mod rivals;
+mod scoring;
+mod traces;
+
+use std::path::Path;
+
+use meshscale_sim::{InvalidScenario, Outcome, Scenario};
+
+fn parse(yaml: &str) -> Result<Scenario, InvalidScenario> {
+    Scenario::parse("test", yaml, Path::new(""))
+}
+
+/// A scenario whose entry is `a`, under p90 < 100ms. `rest` may go on with further top-level keys.
+fn mesh(seconds: u32, load: &str, rest: &str) -> String {
+    format!(
+        "duration: {seconds}s\nslo: {{service: a, percentile: 90, latency: 100ms}}\nload: {{{load}}}\nservices:\n  {rest}\n"
+    )
+}
+
+fn run(strategy: &str, yaml: &str) -> Outcome {
+    meshscale_sim::run(&parse(yaml).unwrap_or_else(|error| panic!("{error}")), &strategy.parse().unwrap())
+}
+
+#[track_caller]
+fn assert_near(value: f64, expected: f64, tolerance: f64) {
+    assert!((value / expected - 1.0).abs() <= tolerance, "{value} is not within {tolerance} of {expected}");
+}

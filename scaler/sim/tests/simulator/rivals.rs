@@ -1,0 +1,99 @@
+//! The rivals in whole runs, their tuning, and the scenarios that they are compared on.
+
+use std::path::{Path, PathBuf};
+
+use meshscale_sim::{Scenario, Simulation, Strategy, generate};
+
+use crate::{assert_near, mesh, parse, run};
+
+#[test]
+fn each_rival_settles_at_its_target_within_its_bounds_and_leaves_a_pinned_service_alone() {
+    let rest = "a: {work: 10ms, calls: [{to: b}, {to: c}]}
+  b: {work: 10ms, replicas: {max: 7}}
+  c: {work: 1ms, mode: recommend, replicas: {initial: 3}}";
+    for rival in ["hpa", "keda", "kpa"] {
+        let score = run(&format!("{rival}:target=0.5"), &mesh(900, "rps: 480", rest)).score;
+        let [a, b, c] = ["a", "b", "c"].map(|name| score.services[name].final_replicas);
+        assert!((9..=11).contains(&a) && (b, c) == (7, 3), "{rival}: {a}, {b}, {c}");
+    }
+}
+
+#[test]
+fn kedas_latency_trigger_buys_replicas_for_a_slow_dependency() {
+    let yaml = mesh(300, "rps: 50", "a: {work: 10ms}\nevents: [{at: 60s, service: a, delay: 400ms}]");
+    let peak = |strategy| run(strategy, &yaml).score.services["a"].peak_replicas;
+    assert_eq!([peak("keda"), peak("keda:latency=100ms")], [1, 100]);
+}
+
+#[test]
+fn tuning_finds_what_running_every_candidate_to_its_end_finds() {
+    let scenario = parse(&mesh(
+        600,
+        "points: [[200, 100], [230, 400], [400, 400], [420, 100]]",
+        "a: {work: 10ms, replicas: {initial: 3}}",
+    ))
+    .unwrap();
+    for family in ["hpa:tuned", "keda:tuned", "kpa:tuned", "foresight"] {
+        let strategy: Strategy = family.parse().unwrap();
+        let bills = strategy
+            .candidates()
+            .into_iter()
+            .map(|setup| Simulation::new(&scenario, &setup).finish().score.bill);
+        assert_eq!(
+            meshscale_sim::run(&scenario, &strategy).score.bill,
+            bills.fold(f64::INFINITY, f64::min),
+            "{family}"
+        );
+    }
+}
+
+#[test]
+fn generated_meshes_repeat_and_cover_the_range() {
+    assert_eq!(generate::yaml(5), generate::yaml(5));
+    let meshes: Vec<_> = (0..100).map(generate::scenario).collect();
+    let services = || meshes.iter().flat_map(|mesh| &mesh.services);
+    let peaks = || meshes.iter().map(|mesh| mesh.entries[0].rates.iter().copied().fold(0.0, f64::max));
+    assert!([1, 32].iter().all(|&workers| services().any(|service| service.workers == workers)));
+    assert!(services().any(|service| service.cv >= 2.0) && services().any(|service| service.cv <= 0.1));
+    assert!(services().any(|service| service.startup.as_secs() >= 90));
+    assert!(
+        services().flat_map(|service| &service.steps).any(|step| step.is_parallel && step.calls.len() > 1)
+    );
+    assert!(peaks().any(|peak| peak < 30.0) && peaks().any(|peak| peak > 800.0));
+}
+
+fn scenarios_in(folder: &Path) -> Vec<Scenario> {
+    let files = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "yaml"));
+    files.map(|path| Scenario::load(&path).unwrap_or_else(|error| panic!("{path:?}: {error}"))).collect()
+}
+
+#[test]
+fn the_projects_own_scenarios_load() {
+    assert!(scenarios_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scenarios")).len() >= 7);
+}
+
+/// Knative's law is the one that the independent simulator simplifies least.
+#[test]
+fn knative_agrees_with_an_independent_simulator() {
+    let Some(folder) =
+        std::env::var_os("MESHSCALE_REFERENCE_DIR").map(|folder| PathBuf::from(folder).join("scenarios"))
+    else {
+        return eprintln!("skipped: MESHSCALE_REFERENCE_DIR is not set");
+    };
+    let reference = std::fs::read_to_string(folder.join("reference.csv")).unwrap();
+    for scenario in scenarios_in(&folder) {
+        let row = reference
+            .lines()
+            .find_map(|row| row.strip_prefix(&format!("{},kpa:0.6:2,", scenario.name)))
+            .unwrap();
+        let expected: Vec<f64> = row.split(',').map(|cell| cell.trim().parse().unwrap()).collect();
+        let score = meshscale_sim::run(&scenario, &"kpa:target=0.6".parse().unwrap()).score;
+        assert!(
+            (f64::from(score.violation_seconds) - expected[0]).abs() <= (0.25 * expected[0]).max(60.0),
+            "{score:?}"
+        );
+        assert_near(score.core_hours, expected[1], 0.05);
+        assert_near(score.least_core_hours, expected[2], 0.001);
+    }
+}
