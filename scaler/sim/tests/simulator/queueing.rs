@@ -38,7 +38,6 @@ fn one_pod_with_exponential_work_matches_mm1_and_mmc() {
         for (seen, expected) in
             [seen.mean_ms, seen.p50_ms, seen.p90_ms, seen.p99_ms].into_iter().zip(expected)
         {
-
             assert_near(seen, expected, 0.03);
         }
     }
