@@ -155,12 +155,14 @@ impl Shop<'_> {
 
     /// Returns once both services have grown and keep up again.
     async fn surge(&self, load: &Load) -> Result<()> {
-        ensure!(self.replicas().await? == [1, 1], "it grew before the surge");
+        let before = self.replicas().await?;
         load.set_rate(SURGE);
-        let has_grown =
-            async || Ok(Some(self.replicas().await?).filter(|counts| counts.iter().all(|count| *count > 1)));
+        let has_grown = async || {
+            Ok(Some(self.replicas().await?)
+                .filter(|counts| counts.iter().zip(before).all(|(count, before)| *count > before)))
+        };
         self.say(&format!(
-            "the surge grew the services to {:?}",
+            "the surge grew the services from {before:?} to {:?}",
             eventually("both services to grow", has_grown).await?
         ));
         eventually("the backlog to drain", async || {

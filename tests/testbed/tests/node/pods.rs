@@ -116,11 +116,11 @@ pub fn application(node: &Node, services: &[Service]) -> Result<String> {
         let mut deployment = service.deployment(IMAGE);
         let template = &mut deployment["spec"]["template"];
         template["metadata"]["labels"][INJECT] = "true".into();
-        template["spec"]["volumes"] = json!([{"name": "program", "hostPath": {"path": program}}]);
+        template["spec"]["volumes"] = json!([{"name": "program", "hostPath": {"path": program}}, {"name": "libraries", "hostPath": {"path": "/usr"}}]);
         let container = &mut template["spec"]["containers"][0];
         container["command"] =
             json!(["/app", format!("--port={APPLICATION_PORT}"), format!("--proxy-port={OUTBOUND_PORT}")]);
-        container["volumeMounts"] = json!([{"name": "usr", "mountPath": "/usr", "readOnly": true}, {"name": "program", "mountPath": "/app"}]);
+        container["volumeMounts"] = json!([{"name": "libraries", "mountPath": "/usr", "readOnly": true}, {"name": "program", "mountPath": "/app"}]);
         container["resources"] = json!({"requests": {"cpu": "50m"}});
         let probe =
             json!(["/busybox", "wget", "-qO-", format!("http://127.0.0.1:{APPLICATION_PORT}/healthz")]);
