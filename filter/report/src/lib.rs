@@ -3,6 +3,7 @@
 //! Nothing here calls a host, so the filter, the scaler and the simulator all share it.
 
 mod depth;
+mod grouping;
 mod latencies;
 mod occupancy;
 mod recorder;

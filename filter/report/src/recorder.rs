@@ -1,7 +1,8 @@
 //! One worker's record of the requests that it proxies.
 
+use crate::grouping::{CallGrouper, Wait};
 use crate::latencies::LatencyTally;
-use crate::occupancy::{CallGrouper, Group, Occupancy};
+use crate::occupancy::Occupancy;
 use crate::{Callee, DepthTable, Gauges, Micros, Report, Traffic, limits};
 
 /// Stands for every callee past [`limits::CALLEES_PER_WORKER`].
@@ -39,7 +40,7 @@ pub struct OpenRequest {
 pub struct OpenCall {
     pub began: Micros,
     callee: u8,
-    group: Option<Group>,
+    wait: Wait,
 }
 
 #[derive(Default)]
@@ -108,6 +109,8 @@ pub struct Recorder {
     by_own_depth: DepthTable,
     by_requests_in_hand: DepthTable,
     peak_waiting: u32,
+    untracked_calls: u32,
+    peak_untracked: u32,
 }
 
 impl Recorder {
@@ -143,18 +146,22 @@ impl Recorder {
     /// `callee` is a name from [`callee_name`].
     pub fn call_began(&mut self, gauges: &mut impl Gauges, now: Micros, callee: &str) -> OpenCall {
         let occupancy = self.close_period(gauges, now);
-        let (group, joined) = self.grouper.begin(gauges, now, occupancy);
+        let wait = self.grouper.begin(gauges, now, occupancy);
+        let joined = matches!(wait, Wait::Joined(_) | Wait::Untracked);
+        self.untracked_calls = self.untracked_calls.saturating_add((wait == Wait::Untracked).into());
+        self.peak_untracked = self.peak_untracked.max(self.untracked_calls);
         let callee = self.callee_index(callee);
         if let Some(tally) = self.callees.get_mut(callee) {
             tally.traffic.begin();
             tally.joined = tally.joined.saturating_add(joined.into());
         }
-        OpenCall { began: now, callee: callee as u8, group }
+        OpenCall { began: now, callee: callee as u8, wait }
     }
 
     pub fn call_ended(&mut self, gauges: &mut impl Gauges, now: Micros, call: OpenCall, outcome: Outcome) {
         self.close_period(gauges, now);
-        let awaited = CallGrouper::end(gauges, now, call.group);
+        self.untracked_calls = self.untracked_calls.saturating_sub((call.wait == Wait::Untracked).into());
+        let awaited = CallGrouper::end(gauges, call.wait);
         if let Some(tally) = self.callees.get_mut(usize::from(call.callee)) {
             tally.traffic.end(outcome, elapsed(call.began, now));
             tally.awaited = tally.awaited.saturating_add(awaited.into());
@@ -187,6 +194,7 @@ impl Recorder {
             by_requests_in_hand: (in_hand != by_own_depth).then_some(in_hand),
             by_own_depth,
             peak_waiting: std::mem::take(&mut self.peak_waiting),
+            untracked_calls: std::mem::replace(&mut self.peak_untracked, self.untracked_calls),
             ..Report::default()
         }
     }

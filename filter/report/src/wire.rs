@@ -116,6 +116,9 @@ pub struct Report {
     /// The most requests that waited for callees at once.
     #[prost(uint32, tag = "13")]
     pub peak_waiting: u32,
+    /// The most parallel calls open at once that no group had room for. They make own depth read too high.
+    #[prost(uint32, tag = "14")]
+    pub untracked_calls: u32,
 }
 
 /// The scaler's answer: everything that may change, so that Envoy's configuration never does.
@@ -178,6 +181,7 @@ impl Report {
     /// Adds another worker's counts for the same interval. Identity and marks are left to the caller.
     pub fn add_worker(&mut self, other: Self) {
         self.inbound.add(&other.inbound);
+        self.untracked_calls = self.untracked_calls.saturating_add(other.untracked_calls);
         self.peak_waiting = self.peak_waiting.max(other.peak_waiting);
         if self.by_requests_in_hand.is_some() || other.by_requests_in_hand.is_some() {
             let in_hand = self.by_requests_in_hand.get_or_insert_with(|| self.by_own_depth.clone());

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use meshscale_report::Traffic;
 
 use crate::engine::State;
-use crate::learn::{Estimate, FAILING_SHARE};
+use crate::learn::{Estimate, FAILING_SHARE, Surroundings};
 use crate::observe::Round;
 use crate::{AdviceOnly, Cluster, Finding, Mode, Reason, Slo, Strategy, Time, Workload, WorkloadId};
 
@@ -78,11 +78,22 @@ impl<'a> Node<'a> {
         if policy.mode == Mode::Off { &[] } else { &policy.slos }
     }
 
+    /// The tightest of its targets that the last window missed, in seconds.
+    pub fn missed_target(&self) -> Option<f64> {
+        let recent = &self.state.observer.recent;
+        let targets = self.slos().iter().map(|slo| slo.latency.as_secs_f64()).enumerate();
+        let missed =
+            targets.filter(|&(index, target)| recent.has_failures() || recent.at_slo(index) > Some(target));
+        missed.map(|(_, target)| target).reduce(f64::min)
+    }
+
     /// Requests each second that it was asked to serve, those that never reached a pod included.
     pub fn offered(&self, now: Time) -> Option<f64> {
         let Some(arrived) = self.round.inbound(Traffic::demand) else {
             return (self.called > 0.0).then_some(self.called);
         };
+        let arrived =
+            if self.round.is_shifting { arrived.max(self.state.learned.arrivals.rate()) } else { arrived };
         // Calls to departing pods fail until the endpoints catch up, and are then retried.
         if self.state.guard.has_just_shrunk(now) && self.round.ready >= self.replicas {
             return Some(arrived);
@@ -138,6 +149,26 @@ pub(crate) fn connect(nodes: &mut [Node], cluster: &Cluster) {
         let entries: Vec<usize> = (0..nodes.len()).filter(|&index| is_entry(&nodes[index])).collect();
         for index in reach(nodes, &entries) {
             nodes[index].strategy = Some(strategy);
+        }
+    }
+    note_surroundings(nodes);
+}
+
+/// Tells each service what its neighbours show, for the next round's learning.
+fn note_surroundings(nodes: &mut [Node]) {
+    /// A service that holds requests for less than this share of a target is not why it is missed.
+    const SUSPECT_SHARE: f64 = 0.3;
+    for index in 0..nodes.len() {
+        let callee_is_saturated =
+            nodes[index].edges.iter().any(|edge| nodes[edge.to].state.learned.condition.is_saturated);
+        nodes[index].state.learned.surroundings = Surroundings { callee_is_saturated, may_be_short: false };
+    }
+    for entry in 0..nodes.len() {
+        let Some(target) = nodes[entry].missed_target() else { continue };
+        for index in reach(nodes, &[entry]) {
+            let learned = &mut nodes[index].state.learned;
+            let in_pods = learned.condition.busy + learned.condition.queued;
+            learned.surroundings.may_be_short |= in_pods > SUSPECT_SHARE * target * learned.arrivals.rate();
         }
     }
 }

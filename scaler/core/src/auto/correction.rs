@@ -43,6 +43,13 @@ impl Correction {
         }
     }
 
+    /// The error with no queueing, as far as every one of the last windows bears it out.
+    pub fn least_unloaded_error(&self) -> f64 {
+        let doubt = if self.windows.len() < CHANGED_AFTER { 0.0 } else { f64::MAX };
+        let errors = self.windows.iter().rev().take(CHANGED_AFTER).map(|&(_, error)| error);
+        errors.fold(self.at(0.0).mean.min(doubt), f64::min)
+    }
+
     /// How much one window's log latency scatters, given how many of its requests lie past the percentile.
     pub fn noise(&self, queue_share: f64, tail_requests: f64) -> f64 {
         let scale = (self.scatter.0 + ASSUMED_WINDOWS) / (self.scatter.1 + ASSUMED_WINDOWS);

@@ -107,13 +107,14 @@ fn outlooks(application: &Application, nodes: &[Node], leads: &[u32], price: f64
         let slow = application.members.iter().zip(leads).filter(|(_, own)| **own >= lead);
         slow.map(|(&index, _)| nodes[index].workload.cores_per_pod * f64::from(nodes[index].replicas)).sum()
     };
+    let slack = nodes[application.members[0]].state.auto.slack;
     let mut distinct = leads.to_vec();
     distinct.sort_unstable();
     distinct.dedup();
     let total = cores_from(0).max(f64::MIN_POSITIVE);
     distinct
         .into_iter()
-        .map(|lead| Outlook { lead, core_share: (cores_from(lead) / total).max(0.2), price })
+        .map(|lead| Outlook { lead, core_share: (cores_from(lead) / total).max(0.2), price, slack })
         .collect()
 }
 

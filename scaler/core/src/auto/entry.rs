@@ -13,6 +13,8 @@ use crate::graph::Node;
 use crate::observe::SLO_WINDOW;
 
 const WINDOW_ROUNDS: u32 = SLO_WINDOW.as_secs() as u32;
+/// Requests that met a disturbance go on ending for this long after it.
+const AFTERMATH_ROUNDS: u32 = 3;
 /// Rounds over which the least cores, and a rise in unloaded latency, are averaged.
 const LONG_MEMORY: f64 = 1_800.0;
 /// An SLO that cannot be met is replaced by this multiple of the usual unloaded latency.
@@ -38,6 +40,8 @@ pub(super) struct Entry {
     #[serde(skip)]
     unexplained_windows: u32,
     #[serde(skip)]
+    calm_rounds: u32,
+    #[serde(skip)]
     modelled_services: usize,
 }
 
@@ -46,7 +50,6 @@ struct OpenWindow {
     rounds: u32,
     log_latency: f64,
     queue_share: f64,
-    is_spoiled: bool,
 }
 
 impl Entry {
@@ -61,6 +64,7 @@ impl Entry {
             is_unattainable: false,
             window: OpenWindow::default(),
             unexplained_windows: 0,
+            calm_rounds: AFTERMATH_ROUNDS,
             modelled_services: 0,
         }
     }
@@ -112,7 +116,7 @@ impl Entry {
         self.window.rounds += 1;
         self.window.log_latency += latency.ln();
         self.window.queue_share += queue_share;
-        self.window.is_spoiled |= waits.is_none();
+        self.calm_rounds = if waits.is_some() { self.calm_rounds.saturating_add(1) } else { 0 };
     }
 
     /// Sets a full window's latency against the model's.
@@ -126,7 +130,7 @@ impl Entry {
             return None;
         }
         let window = std::mem::take(&mut self.window);
-        let observed = observed.filter(|_| !window.is_spoiled)?;
+        let observed = observed.filter(|_| self.calm_rounds >= window.rounds + AFTERMATH_ROUNDS)?;
         let (log_latency, queue_share) =
             (window.log_latency / f64::from(window.rounds), window.queue_share / f64::from(window.rounds));
         let expected = (log_latency + self.correction.at(queue_share).mean).exp();
@@ -142,7 +146,7 @@ impl Entry {
     /// If no size can meet the SLO, returns the best latency, and makes the objective one that is worth
     /// buying for: that of the application on a usual day.
     pub fn give_up_if_unattainable(&mut self, objective: &mut Objective) -> Option<f64> {
-        let best = objective.corrected(Waits::default());
+        let best = objective.unloaded * self.correction.least_unloaded_error().exp();
         let usual =
             self.usual_unloaded.map_or(best, |usual| best.min(usual + (best - usual) / self.rounds.max(1.0)));
         self.usual_unloaded = Some(usual);

@@ -18,8 +18,9 @@ use self::demand::{Demand, Source};
 use self::entry::Entry;
 use self::objective::{Objective, Waits};
 use self::trim::Ceiling;
+use crate::forecast::Slack;
 use crate::graph::Node;
-use crate::learn::Surroundings;
+
 use crate::{Finding, Priority, Settings, Stage, Strategy, Time};
 
 /// What `auto` remembers of one workload.
@@ -32,6 +33,9 @@ pub(crate) struct Memory {
     /// The last count planned, before any backlog.
     #[serde(skip)]
     planned: Option<u32>,
+    /// Of the recent plans for its application.
+    #[serde(skip)]
+    slack: Slack,
     /// The share of its load that is bought on top, to work off its queue.
     #[serde(skip)]
     drain_share: f64,
@@ -56,12 +60,6 @@ pub(crate) fn propose(now: Time, settings: &Settings, nodes: &mut [Node]) {
             entries.iter().map(|&index| nodes[index].workload.policy.priority).max().unwrap_or_default(),
         );
 
-        for &index in &application.members {
-            let callee_is_saturated =
-                nodes[index].edges.iter().any(|edge| nodes[edge.to].state.learned.condition.is_saturated);
-            nodes[index].state.learned.surroundings =
-                Surroundings { callee_is_saturated, slo_is_missed: false };
-        }
         let demand = demand::estimate(now, settings, &application, nodes, price);
         let extra = backlog::extra_rates(now, &application, nodes, &demand, price);
         let objectives: Vec<Objective> = entries
@@ -113,7 +111,7 @@ fn objectives_of(
         if is_late || has_failures {
             for &(member, _) in &objective.visits {
                 let node = &mut nodes[application.members[member]];
-                node.state.learned.surroundings.slo_is_missed |= best.is_none();
+
                 if let Some(finding) =
                     slow_callee(node, objective.target).filter(|finding| !node.findings.contains(finding))
                 {

@@ -54,17 +54,12 @@ impl Objective {
         (latency, queueing / latency)
     }
 
-    pub fn corrected(&self, waits: Waits) -> f64 {
-        let (latency, queue_share) = self.modelled(waits);
-        latency * self.correction.at(queue_share).mean.exp()
-    }
-
     /// The chance that a window misses the SLO. The process's own doubt widens the scatter, so a count is
     /// judged by an upper confidence bound, as in GP-UCB. Past even odds it keeps rising, to guide the search.
     pub fn risk(&self, waits: Waits) -> f64 {
         let (latency, queue_share) = self.modelled(waits);
         let belief = self.correction.at(queue_share);
-        let scatter = self.correction.noise(queue_share, self.tail_requests).hypot(belief.deviation);
+        let scatter = self.correction.noise(queue_share, self.tail_requests).hypot(1.0 * belief.deviation);
         let gap = (latency / self.target).ln() + belief.mean;
         if gap < 0.0 { 1.0 / (1.0 + (-LOGISTIC_SCALE * gap / scatter).exp()) } else { 0.5 + 2.0 * gap }
     }

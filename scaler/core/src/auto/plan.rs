@@ -3,7 +3,8 @@
 use super::application::Application;
 use super::demand::Demand;
 use super::objective::Objective;
-use super::search::{Choice, cheapest};
+use super::search::{Choice, cheapest, slack};
+use crate::forecast::Slack;
 use crate::graph::{Node, Proposal};
 use crate::{Reason, Time, safety};
 
@@ -14,6 +15,8 @@ const LONGEST_WAIT: f64 = 0.5;
 /// A service that cannot grow is a bottleneck once its waits alone take this share of a target.
 const BOTTLENECK: f64 = 0.3;
 const MOST_REPLICAS: u32 = 100_000;
+/// In blocks of the window.
+const SLACK_MEMORY: f64 = 12.0;
 
 /// Sets each member's proposal. `extra` is the rate needed for a backlog.
 pub(super) fn propose(
@@ -56,6 +59,15 @@ pub(super) fn propose(
         |member: usize| counts[member] == bounded[member].most && free[member].least < free[member].most;
     let advice = if (0..members.len()).any(is_held) { cheapest(&free, objectives) } else { Vec::new() };
 
+    if nodes[members[0]].round.slid {
+        let counts = if advice.is_empty() { &counts } else { &advice };
+        let (known, found) = (nodes[members[0]].state.auto.slack, slack(&free, counts, objectives));
+        let blend = |known: f64, found: f64| known + (found - known) / SLACK_MEMORY;
+        let slack =
+            Slack { late: blend(known.late, found.late), saturated: blend(known.saturated, found.saturated) };
+        members.iter().for_each(|&index| nodes[index].state.auto.slack = slack);
+    }
+
     for (member, &index) in members.iter().enumerate() {
         let node = &mut nodes[index];
         let mut wanted = counts[member];
@@ -66,7 +78,8 @@ pub(super) fn propose(
         let is_floor = wanted <= free[member].least;
         let mut reason = if is_floor || free[member].pod.is_none() { reasons[member] } else { Reason::Load };
         if let Some(pod) = free[member].pod.filter(|_| extra[member] > 0.0) {
-            let draining = pods_for(demand.level[member] + extra[member], pod.capacity());
+            let draining =
+                pods_for(demand.level[member].max(demand.planned[member]) + extra[member], pod.capacity());
             (wanted, reason) = if draining > wanted { (draining, Reason::Backlog) } else { (wanted, reason) };
         }
         node.proposal = Proposal { wanted, reason, planned_rate: Some(demand.planned[member]) };

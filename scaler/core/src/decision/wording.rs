@@ -56,7 +56,7 @@ impl Display for Hold {
     fn fmt(&self, out: &mut Formatter<'_>) -> Result {
         out.write_str(match self {
             Self::CallerFailing { caller } => {
-                return write!(out, "its caller {caller} is failing or silent, so its load will return");
+                return write!(out, "its caller {caller} is failing or overloaded, so its load will return");
             }
             Self::IncompleteData => "its data is stale, or does not fill a window yet",
             Self::Overloaded => "it is overloaded",

@@ -5,6 +5,7 @@ mod calendar;
 mod repeats;
 mod ridge;
 mod series;
+mod trend;
 
 use std::collections::VecDeque;
 
@@ -14,6 +15,7 @@ use self::backtest::Backtest;
 use self::calendar::Calendar;
 use self::repeats::Repeats;
 use self::ridge::{FEATURES, Features, Ridge};
+use self::trend::Trend;
 use crate::Time;
 use crate::learn::Level;
 
@@ -24,22 +26,31 @@ const COARSE_SLOTS: usize = 600;
 /// The ridge's features: the log of the mean over this many fine slots, against the level.
 const FEATURE_SLOTS: [usize; FEATURES] = [2, 4, 8, 20, 60];
 /// The peak predictors look back over this many fine slots.
-const PEAK_SLOTS: [usize; 3] = [12, 120, 720];
-/// No trend is followed further than this factor.
+const PEAK_SLOTS: [usize; 4] = [12, 48, 144, 720];
+/// No ramp is followed further than the first factor, and no regression further than the second.
+const FURTHEST_RAMP: f64 = 2.0;
 const FURTHEST_TREND: f64 = 1.5;
+/// The backtest takes the mean over this many seconds as the load that there really was.
+const TRUTH_SECONDS: usize = 7;
 /// The rate sized for follows a rise at once, but a fall only once it is this deep.
 const DEADBAND: f64 = 0.04;
 
-/// Level, trend, ridge, slow mean and three peaks; first with what repeats, and then without.
-const BASES: usize = 4 + PEAK_SLOTS.len();
-const PREDICTORS: usize = 2 * BASES;
+/// Level, ridge, slow mean and the peaks. Each comes with and without ramps, and with and without repeats.
+const BASES: usize = 3 + PEAK_SLOTS.len();
+const PREDICTORS: usize = 4 * BASES;
 type Predictions = [f64; PREDICTORS];
 
-/// What a predictor must save before it is preferred, in seconds of cores. A repeat that has been
-/// detected is trusted until it proves wrong, since waiting for proof costs a missed peak.
+/// A predictor's base, and whether it follows ramps and repeats.
+fn make_up(predictor: usize) -> (usize, bool, bool) {
+    (predictor % BASES, (predictor / BASES) & 1 == 0, (predictor / BASES) & 2 == 0)
+}
+
+/// What a predictor must save before it is preferred, in seconds of cores. A ramp or a repeat is trusted
+/// until it proves wrong, since waiting for proof costs a missed peak.
 fn handicap(predictor: usize) -> f64 {
-    let base = if predictor % BASES < 3 { 0.0 } else { 30.0 };
-    base + if predictor < BASES { 0.0 } else { 150.0 }
+    let (base, follows_ramps, follows_repeats) = make_up(predictor);
+    let unless = |is_so: bool, seconds: f64| if is_so { 0.0 } else { seconds };
+    unless(base < 2, 30.0) + unless(follows_ramps, 150.0) + unless(follows_repeats, 150.0)
 }
 
 /// What a forecast is for.
@@ -50,6 +61,29 @@ pub(crate) struct Outlook {
     pub core_share: f64,
     /// What a second out of the SLO costs, in seconds of all the cores.
     pub price: f64,
+    pub slack: Slack,
+}
+
+impl Outlook {
+    /// The least to plan for at this level: a part of the plan's slack may be used up.
+    fn floor(self, level: f64) -> f64 {
+        level / (1.0 + 0.3 * (self.slack.late - 1.0))
+    }
+}
+
+/// How much more load than planned the application's plans can take, as factors.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slack {
+    /// Half of the windows miss the SLO.
+    pub late: f64,
+    /// The busiest service can no longer keep up.
+    pub saturated: f64,
+}
+
+impl Default for Slack {
+    fn default() -> Self {
+        Self { late: 1.12, saturated: 1.18 }
+    }
 }
 
 /// The lead that covers a start-up time, the report's age and the round. Leads are few, so that services share them.
@@ -75,9 +109,8 @@ pub(crate) struct Forecaster {
     horizons: Vec<Horizon>,
     #[serde(skip)]
     level: Level,
-    /// The last seconds' rates, newest first.
     #[serde(skip)]
-    seconds: VecDeque<f64>,
+    trend: Trend,
     /// The ridge's features and the level as each fine slot closed, newest first.
     #[serde(skip)]
     past: VecDeque<(Features, f64)>,
@@ -101,34 +134,48 @@ impl Forecaster {
     /// Takes a second's rate, and returns the rate to size for under each outlook.
     pub fn advance(&mut self, now: Time, rate: f64, outlooks: &[Outlook]) -> Vec<f64> {
         self.level.add(rate);
-        self.seconds.push_front(rate);
-        self.seconds.truncate(12);
+        self.trend.add(rate, self.level.dispersion());
         self.keep_horizons(outlooks);
+        let had_period = self.fine.has_period();
         if let Some((slot, mean)) = self.coarse.add(now, rate) {
             self.calendar.add(slot, mean);
         }
         if self.fine.add(now, rate).is_some() {
             self.close_fine_slot();
         }
+        if self.fine.has_period() && !had_period {
+            self.horizons.iter_mut().for_each(|horizon| horizon.backtest.forgive_repeats());
+        }
 
         let level = self.level();
-        let (features, slope) = (self.features(), self.steady_slope());
+        let features = self.features();
         let mut planned = Vec::with_capacity(outlooks.len());
         for (horizon, &outlook) in self.horizons.iter_mut().zip(outlooks) {
             let lead = outlook.lead;
-            let trend = (level + slope * f64::from(lead)).min(FURTHEST_TREND * level);
+            let ramp = self.trend.ahead(lead).unwrap_or(0.0).min(FURTHEST_RAMP * level);
             let ridge =
                 level * horizon.ridge.predict(&features).exp().clamp(1.0 / FURTHEST_TREND, FURTHEST_TREND);
-            let History { means: [.., slow_mean], peaks: [short, medium, long], long_mean } = self.summary;
-            let bases: [f64; BASES] = [level, trend, ridge, slow_mean, short, medium, long];
+            let History { means: [.., slow_mean], peaks: [minute, short, medium, long], long_mean } =
+                self.summary;
+            let bases: [f64; BASES] = [level, ridge, slow_mean, minute, short, medium, long];
             let repeats =
                 [self.fine.peak(now, lead), self.coarse.peak(now, lead), self.calendar.peak(now, lead)];
             let repeat = repeats.into_iter().flatten().fold(0.0, f64::max);
-            let predictions: Predictions = std::array::from_fn(|index| {
-                bases[index % BASES].max(if index < BASES { repeat } else { 0.0 })
+            let predictions: Predictions = std::array::from_fn(|predictor| {
+                let (base, follows_ramps, follows_repeats) = make_up(predictor);
+                bases[base].max(if follows_ramps { ramp } else { 0.0 }).max(if follows_repeats {
+                    repeat
+                } else {
+                    0.0
+                })
             });
 
-            horizon.backtest.add(lead, level, if long_mean > 0.0 { long_mean } else { level }, &predictions);
+            horizon.backtest.ask(outlook, level, predictions);
+            horizon.backtest.score(
+                outlook,
+                self.trend.mean(TRUTH_SECONDS),
+                if long_mean > 0.0 { long_mean } else { level },
+            );
             let wanted = horizon.backtest.mix(level, &predictions, outlook);
             if wanted > horizon.held * (1.0 + DEADBAND / 2.0) || wanted < horizon.held * (1.0 - DEADBAND) {
                 horizon.held = wanted;
@@ -181,17 +228,6 @@ impl Forecaster {
 
     fn features(&self) -> Features {
         self.summary.means.map(|mean| if mean > 0.0 { log_ratio(mean, self.level()) } else { 0.0 })
-    }
-
-    /// The least of three successive slopes. A ramp shows in all of them; a step or noise does not.
-    fn steady_slope(&self) -> f64 {
-        const BLOCK: usize = 3;
-        let block =
-            |index: usize| self.seconds.iter().skip(index * BLOCK).take(BLOCK).sum::<f64>() / BLOCK as f64;
-        if self.seconds.len() < 4 * BLOCK {
-            return 0.0;
-        }
-        (0..3).map(|index| (block(index) - block(index + 1)) / BLOCK as f64).fold(f64::MAX, f64::min).max(0.0)
     }
 }
 

@@ -58,9 +58,10 @@ impl Calls {
             }
         }
         // Calls lag requests while work piles up downstream, and run ahead while it drains.
-        let piled_up = (sample.served(false) - sample.ended()) / (2.0 + 2.0 * sample.arrivals.sqrt());
-        let is_failing = sample.errors > FAILING_SHARE * sample.ended();
-        let served = sample.served(false);
+        let piled_up =
+            (sample.tally.served(false) - sample.tally.ended()) / (2.0 + 2.0 * sample.arrivals.sqrt());
+        let is_failing = sample.tally.errors > FAILING_SHARE * sample.tally.ended();
+        let served = sample.tally.served(false);
         for (name, call) in &mut self.by_callee {
             let counts = sample.calls.get(name.as_str()).copied().unwrap_or_default();
             if counts.calls > 0.0 {
@@ -76,7 +77,7 @@ impl Calls {
                 call.per_request.add(counts.calls, served, MEMORY_ROUNDS, COUNTS);
             }
         }
-        if sample.successes > 0.0 {
+        if sample.tally.successes > 0.0 {
             let is_live = |call: &Call| {
                 now.is_within(FORGOTTEN_AFTER, call.last_made) || call.per_request() > Some(1e-6)
             };

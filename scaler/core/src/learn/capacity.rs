@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::delay::Delay;
 use super::queueing::{PodModel, WaitFit, WaitSample};
 use super::ratio::{Ratio, Tuning};
 use super::sample::{WarmSample, busy_and_queued};
-use super::workers::WorkerFit;
+use super::workers::{Shape, WorkerFit};
 use crate::Time;
 
 pub(super) const TIMES: Tuning = Tuning {
@@ -22,12 +23,14 @@ const MEMORY_ROUNDS: f64 = 120.0;
 const MEMORY_REQUESTS: f64 = 1_000.0;
 const FEWEST_REQUESTS: f64 = 20.0;
 const FEWEST_ROUNDS: u32 = 3;
+/// After this many rounds an estimate is given even if the workers are a guess.
+const LONGEST_SILENCE: u32 = 60;
 /// Past this share of its own errors, the successes no longer show what the workers did.
 const MOSTLY_FAILING: f64 = 0.3;
 /// A model is the usual one once it has stood this long.
 const SETTLED_AFTER: Duration = Duration::from_secs(30);
-/// A delay that lasts this long is part of the service.
-const LONGEST_DELAY: Duration = Duration::from_secs(3_600);
+/// While requests take this much longer than usual, the count of workers is not refitted.
+const CONGESTED: f64 = 1.6;
 /// The lower bound on workers rises only once the last rise has had this long to show a queue.
 const PROBE_ROUNDS: u32 = 10;
 const PROBE_REQUESTS: f64 = 300.0;
@@ -43,11 +46,14 @@ pub(crate) struct Estimate {
     pub is_delayed: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// How the service ran when it was last calm.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Usual {
-    fit: WorkerFit,
     hold_time: f64,
-    seen: Time,
+    /// Queued or holding a worker, and in all. Neither depends on the count of workers being right.
+    time_in_pod: f64,
+    latency: f64,
+    rate_per_pod: f64,
 }
 
 /// What else is known of the round.
@@ -55,6 +61,7 @@ struct Usual {
 pub(super) struct Conditions {
     pub ready: u32,
     pub may_probe: bool,
+    pub may_be_short: bool,
     /// Queues here say nothing of the usual: it is overloaded, skewed, or has cold pods.
     pub is_disturbed: bool,
     pub callee_is_saturated: bool,
@@ -67,111 +74,162 @@ pub(super) struct Capacity {
     hold_time: Ratio,
     waits: WaitFit,
     usual: Option<Usual>,
-    changed: Time,
+    /// When the cost last changed, or a disturbance was last seen.
+    unsettled: Time,
     rounds: u32,
     requests: f64,
+    /// It could not keep up, so what it served is its capacity, however many workers it has.
+    has_backed_up: bool,
+    /// Arrivals that it did not serve, and all arrivals, of late.
+    #[serde(skip)]
+    surplus: (f64, f64),
     #[serde(skip)]
     requests_since_probe: f64,
+    #[serde(skip)]
+    overlooked_rounds: u32,
+    #[serde(skip)]
+    delay: Delay,
 }
 
 impl Capacity {
     pub fn estimate(&self) -> Option<Estimate> {
-        let measured = self.hold_time.mean().filter(|&time| time > 0.0)?;
-        if self.requests < FEWEST_REQUESTS || self.rounds < FEWEST_ROUNDS {
-            return None;
-        }
-        let delayed = self.usual.as_ref().filter(|_| self.is_delayed());
-        let (fit, hold_time) = delayed.map_or((&self.fit, measured), |usual| (&usual.fit, usual.hold_time));
-        Some(Estimate {
+        let hold_time = self.hold_time.mean().filter(|&time| time > 0.0)?;
+        let is_known = self.requests >= FEWEST_REQUESTS && self.rounds >= FEWEST_ROUNDS;
+        (is_known && (self.fit.is_informed || self.has_backed_up)).then(|| Estimate {
             pod: PodModel {
-                workers: fit.shape.workers.max(1),
+                workers: self.fit.shape.workers.max(1),
                 // About one standard error on the safe side.
                 hold_time: hold_time * (1.0 + 1.0 / self.hold_time.units().max(FEWEST_REQUESTS).sqrt()),
                 wait_factor: self.waits.factor(),
             },
-            holds_workers: fit.shape.holds_workers,
-            is_lower_bound: !fit.is_bounded,
-            own_time: measured * self.fit.own_share(),
-            is_delayed: delayed.is_some(),
+            holds_workers: self.fit.shape.holds_workers,
+            is_lower_bound: !self.fit.is_bounded,
+            own_time: if self.delay.is_found() {
+                self.fit.recent_time_in_pod()
+            } else {
+                hold_time * self.fit.own_share()
+            },
+            is_delayed: self.delay.is_found(),
         })
     }
 
     /// The workers and kind of queue to measure a backlog by.
-    pub fn shape(&self) -> super::workers::Shape {
+    pub fn shape(&self) -> Shape {
         self.fit.shape
     }
 
     pub fn add(&mut self, now: Time, sample: &WarmSample, conditions: Conditions) {
         let is_known = self.estimate().is_some();
-        let is_failing = sample.own_errors() > MOSTLY_FAILING * sample.ended();
+        let is_failing = sample.own_errors() > MOSTLY_FAILING * sample.tally.ended();
         // A worker that waits for a drowning callee says nothing of what this service needs.
         let is_held_up = self.fit.shape.holds_workers && conditions.callee_is_saturated;
-        if sample.pod_seconds == 0.0 || is_known && (is_failing || is_held_up) {
+        if is_failing {
+            self.delay = Delay::default();
+        }
+        if sample.pod_seconds == 0.0 || is_known && (is_held_up || sample.is_blurred) {
             return;
         }
-        let (shape, was_delayed) = (self.fit.shape, self.is_delayed());
-        self.requests_since_probe += sample.successes;
-        let is_probe = conditions.may_probe
-            && self.rounds.is_multiple_of(PROBE_ROUNDS)
-            && self.requests_since_probe >= PROBE_REQUESTS;
-        if is_probe {
-            self.requests_since_probe = 0.0;
+        let shape = self.fit.shape;
+        self.fit.add_work(sample);
+        self.watch_for_backlog(sample, conditions, is_known);
+        if is_known && is_failing && self.fit.shape == shape {
+            return;
         }
-        self.fit.add(sample, !is_known || is_probe);
         self.rounds = self.rounds.saturating_add(1);
-        self.requests = (self.requests + sample.successes).min(MEMORY_REQUESTS);
+        self.requests = (self.requests + sample.tally.successes).min(MEMORY_REQUESTS);
 
-        let (workers, holds_workers) = (self.fit.shape.workers, self.fit.shape.holds_workers);
-        let (busy, queued) = busy_and_queued(sample.table(holds_workers).rows(), workers);
-        if self.fit.shape == shape {
+        self.refit(sample, conditions, is_known);
+        if let Some(usual) = self.usual.filter(|_| self.delay.is_found()) {
+            self.hold_time = Ratio::starting_at(usual.hold_time * MEMORY_REQUESTS, MEMORY_REQUESTS);
+            self.unsettled = now;
+            return;
+        }
+
+        let holds_workers = self.fit.shape.holds_workers;
+        let (busy, queued) = busy_and_queued(sample.tally.rows(holds_workers), self.fit.shape.workers);
+        let has_changed = if self.fit.shape == shape {
             // Under overload, errors are requests dropped from the queue.
-            let served = sample.served(holds_workers) - if queued > busy { sample.own_errors() } else { 0.0 };
-            let memory = MEMORY_ROUNDS.max(MEMORY_REQUESTS / served.max(0.1));
-            if self.hold_time.add(busy, served, memory, TIMES) {
-                self.changed = now;
-                self.waits.discard();
-            }
+            let served =
+                sample.tally.served(holds_workers) - if queued > busy { sample.own_errors() } else { 0.0 };
+            self.hold_time.add(busy, served, MEMORY_ROUNDS.max(MEMORY_REQUESTS / served.max(0.1)), TIMES)
         } else {
             let (busy, served) = self.fit.recent_work();
             self.hold_time = Ratio::starting_at(busy, served);
             self.waits.discard();
+            false
+        };
+        let Some(estimate) = self.estimate().filter(|_| !has_changed && !conditions.is_disturbed) else {
+            self.unsettled = now;
+            return self.waits.discard();
+        };
+        self.waits.add(
+            WaitSample { pods: conditions.ready, pod_seconds: sample.pod_seconds, busy, queued },
+            estimate.pod,
+        );
+        if self.fit.is_informed && !now.is_within(SETTLED_AFTER, self.unsettled) {
+            self.keep_usual(estimate.pod.hold_time);
         }
+    }
 
-        match self.estimate() {
-            Some(estimate) if !conditions.is_disturbed && !estimate.is_delayed => {
-                let sample =
-                    WaitSample { pods: conditions.ready, pod_seconds: sample.pod_seconds, busy, queued };
-                self.waits.add(sample, estimate.pod);
+    /// A service that keeps falling behind is saturated, whatever the fit says.
+    fn watch_for_backlog(&mut self, sample: &WarmSample, conditions: Conditions, is_known: bool) {
+        let behind = sample.arrivals - sample.tally.served(false) + sample.own_errors();
+        self.surplus = (self.surplus.0 * 0.9 + behind, self.surplus.1 * 0.9 + sample.arrivals);
+        let telling_share = if conditions.may_be_short { 0.03 } else { 0.25 };
+        let is_behind = self.surplus.0 > telling_share * self.surplus.1 + 10.0 + self.surplus.1.sqrt();
+        self.has_backed_up |= is_behind || self.rounds > LONGEST_SILENCE;
+        let is_overlooked = is_known && is_behind && conditions.may_be_short && !conditions.is_disturbed;
+        self.overlooked_rounds = if is_overlooked { self.overlooked_rounds + 1 } else { 0 };
+        if self.overlooked_rounds >= PROBE_ROUNDS {
+            self.fit.rule_out_slower_than(self.fit.recent_time_in_pod() / 4.0);
+        }
+    }
+
+    /// Congestion, here or in a callee, misleads the fit, and a count that is too high is the dangerous error.
+    /// So while it lasts the count can only fall.
+    fn refit(&mut self, sample: &WarmSample, conditions: Conditions, is_known: bool) {
+        let congested = self.usual.filter(|usual| self.fit.recent_latency() > CONGESTED * usual.latency);
+        let Some(usual) = congested else {
+            self.delay = Delay::default();
+            self.requests_since_probe += sample.tally.successes;
+            let is_due =
+                self.rounds.is_multiple_of(PROBE_ROUNDS) && self.requests_since_probe >= PROBE_REQUESTS;
+            if is_due {
+                self.requests_since_probe = 0.0;
             }
-            _ => self.waits.discard(),
+            return self.fit.add_evidence(
+                sample,
+                (is_due && conditions.may_probe || !is_known) && !conditions.may_be_short,
+            );
+        };
+        self.fit.drop_pools();
+        if self.fit.recent_time_in_pod() > 2.0 * usual.time_in_pod {
+            self.delay.add(sample, self.fit.shape, self.fit.recent_time_in_pod());
+        } else {
+            self.delay = Delay::default();
         }
-        self.keep_usual(now, was_delayed, conditions.is_disturbed);
+        // More load, and not a dearer request, made the queue: so a request costs what it did.
+        if self.fit.recent_rate_per_pod() > 1.05 * usual.rate_per_pod && !self.delay.is_found() {
+            self.fit.rule_out_slower_than(1.15 * usual.time_in_pod);
+        }
     }
 
-    /// Requests take far longer, yet more of them run at once than the pod was thought to have workers for.
-    fn is_delayed(&self) -> bool {
-        self.usual.as_ref().is_some_and(|usual| {
-            self.hold_time.mean() > Some(2.0 * usual.hold_time)
-                && !self.fit.is_bounded
-                && self.fit.shape.workers > usual.fit.shape.workers * 3 / 2
-        })
-    }
-
-    fn keep_usual(&mut self, now: Time, was_delayed: bool, is_disturbed: bool) {
-        let Some(hold_time) = self.hold_time.mean() else { return };
-        if self.is_delayed() {
-            self.usual.take_if(|usual| !now.is_within(LONGEST_DELAY, usual.seen));
-        } else if let Some(usual) =
-            self.usual.as_ref().filter(|usual| was_delayed && hold_time <= 2.0 * usual.hold_time)
-        {
-            self.fit = usual.fit.clone();
-            self.hold_time = Ratio::starting_at(usual.hold_time * MEMORY_REQUESTS, MEMORY_REQUESTS);
-            self.changed = now;
-        } else if !is_disturbed
-            && !now.is_within(SETTLED_AFTER, self.changed)
-            && self.rounds.is_multiple_of(PROBE_ROUNDS)
-        {
-            self.usual = Some(Usual { fit: self.fit.clone(), hold_time, seen: now });
-        }
+    fn keep_usual(&mut self, hold_time: f64) {
+        let now = Usual {
+            hold_time,
+            time_in_pod: self.fit.recent_time_in_pod(),
+            latency: self.fit.recent_latency(),
+            rate_per_pod: self.fit.recent_rate_per_pod(),
+        };
+        // Slowly, so that the first seconds of a congestion do not become the usual.
+        let before =
+            self.usual.filter(|usual| (0.9..1.1).contains(&(usual.hold_time / hold_time))).unwrap_or(now);
+        let blend = |before: f64, now: f64| before + (now - before) / 60.0;
+        self.usual = Some(Usual {
+            hold_time,
+            time_in_pod: blend(before.time_in_pod, now.time_in_pod),
+            latency: blend(before.latency, now.latency),
+            rate_per_pod: blend(before.rate_per_pod, now.rate_per_pod),
+        });
     }
 }

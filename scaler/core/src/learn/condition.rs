@@ -71,7 +71,7 @@ impl Condition {
             if sample.is_ready { busy_and_queued(table.rows(), shape.workers) } else { (0.0, 0.0) }
         };
         self.busy = round.per_second(|sample| work(sample).0);
-        self.queued = round.per_second(|sample| work(sample).1);
+        self.queued = round.per_second(|sample| if sample.is_blurred() { 0.0 } else { work(sample).1 });
         let Some(Estimate { pod, is_delayed, .. }) = estimate else { return };
         let pods = f64::from(round.ready.max(1));
         self.queue_seconds = self.queued / (pods * pod.capacity());

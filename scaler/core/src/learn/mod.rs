@@ -3,6 +3,8 @@
 mod calls;
 mod capacity;
 mod condition;
+mod delay;
+mod evidence;
 mod queueing;
 mod ratio;
 mod sample;
@@ -31,10 +33,10 @@ pub(crate) struct Level(Ratio);
 impl Level {
     const TUNING: Tuning = Tuning {
         variance_power: 1,
-        rise_threshold: 3.6,
+        rise_threshold: 3.8,
         fall_threshold: 4.8,
         least_change: 0.03,
-        least_dispersion: 0.5,
+        least_dispersion: 0.9,
     };
     /// Enough requests for about 1.5% of noise.
     const MEMORY_REQUESTS: f64 = 2_500.0;
@@ -42,6 +44,11 @@ impl Level {
     pub fn add(&mut self, rate: f64) {
         let memory = (Self::MEMORY_REQUESTS / self.rate().max(1.0)).clamp(3.0, 60.0);
         self.0.add(rate, 1.0, memory, Self::TUNING);
+    }
+
+    /// A second's variance over its mean: 1 for Poisson arrivals.
+    pub fn dispersion(&self) -> f64 {
+        self.0.dispersion(Self::TUNING)
     }
 
     pub fn rate(&self) -> f64 {
@@ -53,8 +60,8 @@ impl Level {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Surroundings {
     pub callee_is_saturated: bool,
-    /// An SLO above it is being missed, so this is no time to find out whether pods can take more.
-    pub slo_is_missed: bool,
+    /// An SLO above it is being missed, and requests spend long enough in it for it to be the cause.
+    pub may_be_short: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -93,7 +100,7 @@ impl Learned {
     pub fn add(&mut self, now: Time, workload: &Workload, round: &Round, recent: &Summary, probes: bool) {
         self.startup.add(now, workload);
         if let Some(rate) = round.inbound(Traffic::demand) {
-            self.arrivals.add(rate);
+            self.arrivals.add(if round.is_shifting { rate.max(self.arrivals.rate()) } else { rate });
             self.has_served |= round.inbound(|traffic| traffic.successes() + traffic.streams) > Some(0.0);
         }
         let sample = WarmSample::of(round);
@@ -101,7 +108,8 @@ impl Learned {
         let cpu_is_full = workload.cores_used > Some(0.95 * workload.cores_per_pod * f64::from(round.ready));
         let conditions = Conditions {
             ready: round.ready,
-            may_probe: probes && !cpu_is_full && !self.surroundings.slo_is_missed,
+            may_probe: probes && !cpu_is_full,
+            may_be_short: self.surroundings.may_be_short,
             is_disturbed: self.condition.is_disturbed(),
             callee_is_saturated: self.surroundings.callee_is_saturated,
         };

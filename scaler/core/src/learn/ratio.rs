@@ -45,6 +45,11 @@ impl Ratio {
         self.units.max(0.0)
     }
 
+    /// The scatter seen, as a multiple of one unit's assumed variance.
+    pub fn dispersion(&self, tuning: Tuning) -> f64 {
+        self.dispersion.unwrap_or(1.0).max(tuning.least_dispersion)
+    }
+
     /// Adds a sample, after fading the old ones by one part in `memory`. Returns whether the ratio changed.
     pub fn add(&mut self, amount: f64, units: f64, memory: f64, tuning: Tuning) -> bool {
         self.learn_dispersion(amount, units, tuning);
@@ -61,7 +66,7 @@ impl Ratio {
 
     fn likeliest_change(&self, tuning: Tuning) -> Option<(usize, f64, f64)> {
         let mean = self.mean()?;
-        let dispersion = self.dispersion.unwrap_or(1.0).max(tuning.least_dispersion);
+        let dispersion = self.dispersion(tuning);
         let (mut amount, mut units, mut strongest, mut change) = (0.0, 0.0, 0.0, None);
         for (index, sample) in self.recent.iter().enumerate() {
             (amount, units) = (amount + sample.0, units + sample.1);
@@ -72,7 +77,14 @@ impl Ratio {
             // The larger mean sets the scatter, so that one rare event is no change.
             let variance = dispersion * mean.max(amount / units / 2.0).powi(tuning.variance_power) / units;
             let score = gap / variance.max(f64::MIN_POSITIVE).sqrt();
-            let threshold = if amount / units > mean { tuning.rise_threshold } else { tuning.fall_threshold };
+            // Acting on a false fall costs far more than waiting a second for the next sample.
+            let threshold = if amount / units > mean {
+                tuning.rise_threshold
+            } else if index > 0 {
+                tuning.fall_threshold
+            } else {
+                2.0 * tuning.fall_threshold
+            };
             if score > threshold.max(strongest) && gap > tuning.least_change * mean {
                 (strongest, change) = (score, Some((index + 1, amount, units)));
             }
@@ -92,7 +104,7 @@ impl Ratio {
         }
         let bend = amount / units - 2.0 * last.0 / last.1 + earlier.0 / earlier.1;
         let expected = mean.powi(tuning.variance_power) * (1.0 / units + 4.0 / last.1 + 1.0 / earlier.1);
-        let known = self.dispersion.unwrap_or(1.0).max(tuning.least_dispersion);
-        self.dispersion = Some(known + ((bend * bend / expected).min(9.0 * known) - known) / 60.0);
+        let known = self.dispersion.unwrap_or(1.0).max(tuning.least_dispersion / 2.0);
+        self.dispersion = Some(known + ((bend * bend / expected).min(9.0 * known) - known) / 120.0);
     }
 }

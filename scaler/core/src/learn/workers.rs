@@ -1,13 +1,13 @@
-//! How many requests a pod works on at once, read from latency by depth on arrival.
+//! How many requests a pod works on at once.
 //!
-//! With `c` workers latency is flat until `c` others are in hand, and then rises by one pod-request's time
-//! for each. Every candidate `c` keeps a log-likelihood of that shape, once for pods that free the worker
-//! while they call out and once for pods that hold it.
+//! Every candidate count keeps a log-likelihood, once for pods that free the worker while they call out
+//! and once for pods that hold it.
 
 use meshscale_report::DepthRow;
 use serde::{Deserialize, Serialize};
 
-use super::sample::{WarmSample, busy_and_queued};
+use super::evidence::{self, Pool};
+use super::sample::{Tally, WarmSample, busy_and_queued};
 
 const COUNTS: [u32; 40] = [
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 16, 18, 20, 22, 24, 26, 28, 32, 36, 40, 44, 48, 56, 64, 72,
@@ -18,12 +18,13 @@ const UNLIMITED: u32 = 65_536;
 const RULED_OUT: f64 = 5.0;
 /// No candidate falls further behind than this, so that a release can bring one back within seconds.
 const FURTHEST_BEHIND: f64 = 40.0;
-/// Requests in one round are not independent, so no round counts for more than this.
-const MOST_IN_A_ROUND: f64 = 12.0;
-/// A queue this many times the workers outlasts a round. Within one, its latency then rises with depth by
-/// only a part of the true slope.
-const DEEP_QUEUE: f64 = 2.0;
-const DEEP_SLOPE: f64 = 0.35;
+/// Requests close in time are not independent, so no pool counts for more than this.
+const MOST_IN_A_POOL: f64 = 12.0;
+/// A pool spans this many times what a request spends in the pod: for latency, and for flow.
+const LATENCY_SPAN: f64 = 10.0;
+const FLOW_SPAN: f64 = 25.0;
+/// One probe raises the lower bound by at most this factor.
+const WIDEST_PROBE: f64 = 1.5;
 /// Rounds over which a candidate's busy time is averaged.
 const MEMORY: f64 = 8.0;
 /// Until a queue has been seen, the workers are taken to be enough to keep it under this share of the work.
@@ -55,11 +56,14 @@ pub(super) struct WorkerFit {
     /// Recent requests served, without and with `holds_workers`.
     #[serde(skip)]
     served: [f64; 2],
-    /// The variance of latency, as sums of squares and of weights.
     #[serde(skip)]
-    scatter: (f64, f64),
+    pod_seconds: f64,
     #[serde(skip)]
-    mean_depth: f64,
+    latency_pool: Pool,
+    #[serde(skip)]
+    flow_pool: Pool,
+    /// Both kinds of evidence have been weighed.
+    pub is_informed: bool,
 }
 
 impl Default for WorkerFit {
@@ -75,74 +79,125 @@ impl Default for WorkerFit {
             shape: Shape { workers: 1, holds_workers: false },
             is_bounded: false,
             served: [0.0; 2],
-            scatter: (0.0, 0.0),
-            mean_depth: 0.0,
+            pod_seconds: 0.0,
+            latency_pool: Pool::default(),
+            flow_pool: Pool::default(),
+            is_informed: false,
         }
     }
 }
 
 impl WorkerFit {
-    /// `may_assume_more` lets the lower bound rise to cover the depths seen, which is what probes for the limit.
-    pub fn add(&mut self, sample: &WarmSample, may_assume_more: bool) {
+    /// Keeps up the recent work under every candidate.
+    pub fn add_work(&mut self, sample: &WarmSample) {
         let keep = 1.0 - 1.0 / MEMORY;
-        let variance = sample.latency_moments().map(|(mean, variance)| {
-            let weight = sample.successes - 1.0;
-            self.scatter =
-                (self.scatter.0 * keep + variance * sample.successes, self.scatter.1 * keep + weight);
-            // A few requests can agree by chance, and very even work still has some jitter.
-            variance.max(self.scatter.0 / self.scatter.1).max((0.2 * mean).powi(2))
-        });
-        let slope = self.telling_slope(sample);
-        let mut gains = vec![0.0; self.candidates.len()];
-        for holds_workers in [false, true] {
-            let rows: Vec<DepthRow> = sample.table(holds_workers).rows().collect();
-            let deepest = rows.last().map_or(0, |row| row.depth);
-            let served = &mut self.served[usize::from(holds_workers)];
-            *served = *served * keep + sample.served(holds_workers);
-            let candidates = self.candidates.iter_mut().zip(&mut gains);
-            for (candidate, gain) in candidates.filter(|(it, _)| it.shape.holds_workers == holds_workers) {
-                let workers = candidate.shape.workers;
-                candidate.busy = candidate.busy * keep + busy_and_queued(rows.iter().copied(), workers).0;
-                if let Some((variance, slope)) =
-                    variance.zip(slope).filter(|_| workers <= deepest && *served > 0.0)
-                {
-                    let turn = candidate.busy / *served / f64::from(workers);
-                    *gain = explained(&rows, workers, slope * turn) / (2.0 * variance);
-                }
-                // More requests waited for callees at once than it has workers to hold.
-                if holds_workers && sample.peak_waiting > workers + workers / 8 {
-                    (candidate.behind, *gain) = (2.0 * FURTHEST_BEHIND, f64::MIN);
-                }
+        let tally = &sample.tally;
+        let rows = both_tables(tally);
+        for (served, holds_workers) in self.served.iter_mut().zip([false, true]) {
+            *served = *served * keep + tally.served(holds_workers);
+        }
+        for Candidate { shape, behind, busy } in &mut self.candidates {
+            *busy = *busy * keep
+                + busy_and_queued(rows[usize::from(shape.holds_workers)].iter().copied(), shape.workers).0;
+            // More requests waited for callees at once than it has workers to hold.
+            if shape.holds_workers && sample.peak_waiting > shape.workers + shape.workers / 8 {
+                *behind = 2.0 * FURTHEST_BEHIND;
             }
         }
-        let most = gains.iter().copied().fold(f64::MIN, f64::max);
+        self.pod_seconds = self.pod_seconds * keep + sample.pod_seconds;
+    }
+
+    /// `may_assume_more` lets the lower bound rise to cover the depths seen, which is what probes for the limit.
+    pub fn add_evidence(&mut self, sample: &WarmSample, may_assume_more: bool) {
+        let holds_workers = self.shape.holds_workers;
+        if let Some(pooled) =
+            self.latency_pool.add(sample, |pooled| LATENCY_SPAN * pooled.time_in_pod(holds_workers))
+        {
+            self.weigh_latency(&pooled);
+        }
+        if let Some(pooled) = self.flow_pool.add(sample, |pooled| FLOW_SPAN * pooled.time_in_pod(true)) {
+            self.weigh_flow(&pooled);
+            self.is_informed = true;
+        }
+        let (busy, queued) = busy_and_queued(sample.tally.rows(holds_workers), self.shape.workers);
+        self.choose(may_assume_more && self.is_informed && queued < busy);
+    }
+
+    pub fn drop_pools(&mut self) {
+        (self.latency_pool, self.flow_pool) = Default::default();
+    }
+
+    /// If the chosen count makes a request hold a worker for longer than this, takes the highest that does not.
+    pub fn rule_out_slower_than(&mut self, hold_time: f64) {
+        let (chosen, (busy, served)) = (self.shape, self.recent_work());
+        let of_kind = |it: &&mut Candidate| it.shape.holds_workers == chosen.holds_workers;
+        let fitting =
+            self.candidates.iter_mut().filter(of_kind).filter(|it| it.busy <= hold_time * served).last();
+        let Some(fitting) = fitting.filter(|_| busy > hold_time * served) else { return };
+        (self.shape, self.is_bounded, fitting.behind) = (fitting.shape, true, 0.0);
+        let workers = self.shape.workers;
+        let too_many = self.candidates.iter_mut().filter(of_kind).filter(|it| it.shape.workers > workers);
+        too_many.for_each(|it| it.behind = it.behind.max(2.0 * RULED_OUT));
+    }
+
+    fn weigh_latency(&mut self, pooled: &Tally) {
+        let rows = both_tables(pooled);
+        let gain = |candidate: &Candidate| {
+            let Shape { workers, holds_workers } = candidate.shape;
+            let rows = &rows[usize::from(holds_workers)];
+            // A slow callee also makes latency rise with the requests in hand. Held workers show as many
+            // more in hand than ever wait for callees.
+            let telling_depth = if holds_workers { workers + workers / 4 + 2 } else { workers };
+            let is_tested = rows.last().is_some_and(|row| row.depth >= telling_depth)
+                && candidate.behind <= FURTHEST_BEHIND;
+            if is_tested {
+                evidence::from_latency(rows, workers, pooled.served(holds_workers), pooled.latency_variance())
+            } else {
+                0.0
+            }
+        };
+        let gains: Vec<f64> = self.candidates.iter().map(gain).collect();
+        let most = gains.iter().copied().fold(0.0, f64::max);
         self.candidates
             .iter_mut()
             .zip(gains)
-            .for_each(|(it, gain)| it.behind += (most - gain).min(MOST_IN_A_ROUND));
-        let best = self.candidates.iter().map(|it| it.behind).fold(f64::MAX, f64::min);
-        self.candidates.iter_mut().for_each(|it| it.behind = (it.behind - best).min(FURTHEST_BEHIND));
-        self.choose(may_assume_more);
+            .for_each(|(it, gain)| it.behind += (most - gain).min(MOST_IN_A_POOL));
     }
 
-    /// How much of the true slope this round can show. A deep queue that is growing, draining or timing out
-    /// shows nothing of where the flat part ends.
-    fn telling_slope(&mut self, sample: &WarmSample) -> Option<f64> {
-        let (busy, queued) =
-            busy_and_queued(sample.table(self.shape.holds_workers).rows(), self.shape.workers);
-        let (depth, usual) = ((busy + queued) / sample.pod_seconds, self.mean_depth);
-        self.mean_depth += (depth - usual) / 3.0;
-        if queued < DEEP_QUEUE * busy {
-            return Some(1.0);
+    fn weigh_flow(&mut self, pooled: &Tally) {
+        let rows = both_tables(pooled);
+        for Candidate { shape, behind, .. } in &mut self.candidates {
+            let (rows, limit) =
+                (&rows[usize::from(shape.holds_workers)], evidence::flow_limit(shape.workers));
+            if rows.last().is_some_and(|row| f64::from(row.depth) > limit) {
+                let against = evidence::from_flow(rows, f64::MAX) - evidence::from_flow(rows, limit);
+                // Flow is pooled for longer, and must be able to outweigh latency.
+                *behind += (against - 1.0).clamp(0.0, 2.0 * MOST_IN_A_POOL);
+            }
         }
-        let is_steady = (depth - usual).abs() < 0.05 * usual + (usual / sample.pod_seconds).sqrt()
-            && sample.errors <= 0.02 * sample.ended();
-        is_steady.then_some(DEEP_SLOPE)
     }
 
     /// Recent seconds of work and requests served, under the chosen shape.
     pub fn recent_work(&self) -> (f64, f64) {
         (self.find(self.shape).map_or(0.0, |it| it.busy), self.served[usize::from(self.shape.holds_workers)])
+    }
+
+    /// Seconds that a request is queued or holds a worker.
+    pub fn recent_time_in_pod(&self) -> f64 {
+        self.recent_time(self.shape.holds_workers)
+    }
+
+    pub fn recent_latency(&self) -> f64 {
+        self.recent_time(true)
+    }
+
+    pub fn recent_rate_per_pod(&self) -> f64 {
+        self.recent_work().1 / self.pod_seconds.max(f64::MIN_POSITIVE)
+    }
+
+    fn recent_time(&self, holds_workers: bool) -> f64 {
+        let in_pod = self.find(Shape { workers: UNLIMITED, holds_workers }).map_or(0.0, |it| it.busy);
+        in_pod / self.served[usize::from(holds_workers)].max(0.1)
     }
 
     /// The share of a worker's time that is not spent waiting for callees.
@@ -162,6 +217,8 @@ impl WorkerFit {
     }
 
     fn choose(&mut self, may_assume_more: bool) {
+        let best = self.candidates.iter().map(|it| it.behind).fold(f64::MAX, f64::min);
+        self.candidates.iter_mut().for_each(|it| it.behind = (it.behind - best).min(FURTHEST_BEHIND));
         let of_kind =
             |holds_workers| self.candidates.iter().filter(move |it| it.shape.holds_workers == holds_workers);
         let is_plausible = |candidate: &&Candidate| candidate.behind < RULED_OUT;
@@ -177,8 +234,11 @@ impl WorkerFit {
             current.filter(|it| it.behind < RULED_OUT / 2.0).or(best)
         } else {
             let at_least = current.map_or(1, |it| it.shape.workers);
-            let has_room =
-                |it: &&Candidate| !may_assume_more || unlimited.busy <= it.busy * (1.0 + UNSEEN_QUEUE);
+            let has_room = |it: &&Candidate| {
+                !may_assume_more
+                    || unlimited.busy <= it.busy * (1.0 + UNSEEN_QUEUE)
+                    || f64::from(it.shape.workers) >= WIDEST_PROBE * f64::from(at_least)
+            };
             of_kind(holds_workers)
                 .filter(is_plausible)
                 .filter(|it| it.shape.workers >= at_least)
@@ -189,24 +249,7 @@ impl WorkerFit {
     }
 }
 
-/// How much of the squared scatter in latency goes once each request's wait, at `turn` seconds for each
-/// request ahead of it, is taken off.
-fn explained(rows: &[DepthRow], workers: u32, turn: f64) -> f64 {
-    // The first in the queue waits only for what is left of the work in progress.
-    let first_wait = 0.8 - 0.3 / f64::from(workers);
-    let (mut count, mut waits, mut latencies, mut squares, mut products) = (0.0, 0.0, 0.0, 0.0, 0.0);
-    for row in rows {
-        let wait = row.depth.checked_sub(workers).map_or(0.0, |ahead| (f64::from(ahead) + first_wait) * turn);
-        let (requests, seconds) = (row.requests as f64, row.latency_micros as f64 / 1e6);
-        count += requests;
-        waits += requests * wait;
-        latencies += seconds;
-        squares += requests * wait * wait;
-        products += seconds * wait;
-    }
-    if count == 0.0 {
-        0.0
-    } else {
-        2.0 * (products - waits * latencies / count) - (squares - waits * waits / count)
-    }
+/// Without and with `holds_workers`.
+fn both_tables(tally: &Tally) -> [Vec<DepthRow>; 2] {
+    [false, true].map(|holds_workers| tally.rows(holds_workers).collect())
 }

@@ -32,6 +32,11 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
+    /// Too many of its parallel calls were lost track of for its own depth to mean anything.
+    pub fn is_blurred(&self) -> bool {
+        self.report.untracked_calls > 2
+    }
+
     pub fn seconds(&self) -> f64 {
         self.report.interval_micros.max(1) as f64 / 1e6
     }
@@ -46,6 +51,8 @@ pub(crate) struct Round {
     pub silent: u32,
     /// The window slid in this round.
     pub slid: bool,
+    /// Pods have just come or gone, so the reports may miss traffic that moved between them.
+    pub is_shifting: bool,
 }
 
 impl Round {
@@ -90,6 +97,8 @@ pub(crate) struct CallRates {
 #[derive(Default)]
 pub(crate) struct Observer {
     pods: BTreeMap<String, PodFeed>,
+    /// Ready pods in the last rounds.
+    earlier_ready: [u32; 2],
     pub window: Window,
     /// Of the last [`SLO_WINDOW`].
     pub recent: Summary,
@@ -111,6 +120,9 @@ impl Observer {
         // While every pod is young, the older half has to do.
         let warm_after = ages.values().max().map_or(WARM_AFTER, |&oldest| WARM_AFTER.min(oldest / 2));
         let mut round = Round { ready: ages.len() as u32, ..Round::default() };
+
+        round.is_shifting = self.earlier_ready != [round.ready; 2];
+        self.earlier_ready = [round.ready, self.earlier_ready[0]];
 
         let mut absent = ages.values().filter(|&&age| age > FIRST_REPORT_WITHIN).count() as u32;
         for (name, feed) in &mut self.pods {

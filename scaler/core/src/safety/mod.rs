@@ -84,12 +84,12 @@ fn watch(now: Time, node: &mut Node) {
     node.state.guard.update(now, &signs);
 }
 
-/// For each node, a failing workload upstream whose load will come back when it recovers.
+/// For each node, a failing or overloaded workload upstream whose load will come back when it recovers.
 fn failing_callers(nodes: &[Node]) -> Vec<Option<usize>> {
     let mut callers = vec![None; nodes.len()];
     for (index, node) in nodes.iter().enumerate() {
         let is_down = node.replicas > 0 && node.round.ready == 0;
-        if node.state.guard.is_failing() || is_down {
+        if node.state.guard.is_failing() || node.state.guard.is_overloaded() || is_down {
             let callees: Vec<usize> =
                 node.edges.iter().map(|edge| edge.to).filter(|&to| callers[to].is_none()).collect();
             graph::reach(nodes, &callees).into_iter().for_each(|callee| callers[callee] = Some(index));

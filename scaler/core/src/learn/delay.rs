@@ -1,0 +1,43 @@
+//! Tells a queue from a wait for something that the mesh cannot see, such as a database on plain TCP.
+//!
+//! Both fill a pod with requests. A queue drains at one rate however long it is; requests that only wait
+//! end faster the more of them there are.
+
+use super::evidence::{self, Pool};
+use super::sample::WarmSample;
+use super::workers::Shape;
+
+/// The log-likelihood that it takes, in a pool of this many times the latency.
+const CONVINCING: f64 = 15.0;
+const SPAN: f64 = 25.0;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Delay {
+    pool: Pool,
+    /// The time in the pod when it was found.
+    found_at: Option<f64>,
+    evidence: f64,
+}
+
+impl Delay {
+    pub fn is_found(&self) -> bool {
+        self.found_at.is_some()
+    }
+
+    pub fn add(&mut self, sample: &WarmSample, shape: Shape, time_in_pod: f64) {
+        // It has gone on growing, so there may be a queue after all.
+        if self.found_at.is_some_and(|then| time_in_pod > 2.0 * then) {
+            *self = Self::default();
+        }
+        let Some(pooled) = self.pool.add(sample, |pooled| SPAN * pooled.time_in_pod(true)) else { return };
+        let rows: Vec<_> = pooled.rows(shape.holds_workers).collect();
+        let gain = evidence::from_flow(&rows, f64::MAX)
+            - evidence::from_flow(&rows, evidence::flow_limit(shape.workers));
+        self.evidence = (self.evidence + gain).clamp(0.0, 2.0 * CONVINCING);
+        if self.evidence >= CONVINCING {
+            self.found_at = Some(pooled.time_in_pod(shape.holds_workers));
+        } else if self.evidence == 0.0 {
+            self.found_at = None;
+        }
+    }
+}
