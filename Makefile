@@ -18,7 +18,7 @@ help: ## List the targets
 demo: testbed ## Watch meshscale scale a local mesh; KEEP=1 leaves it up
 	@target/debug/meshscale-demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-bench: testbed ## Measure on real Envoy; ONLY=cost, fidelity, capacity or step picks some
+bench: testbed package ## Measure on real Envoy; ONLY=cost, fidelity, capacity, step or scale picks some
 	cargo build --locked $(FILTER) --example empty
 	@target/debug/meshscale-measure $(ONLY)
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use meshscale_core::{Mode, Pause};
 use tokio::sync::watch;
-use tokio::time::{MissedTickBehavior, timeout};
+use tokio::time::{Instant, MissedTickBehavior, timeout};
 
 use super::args::Args;
 use super::events::Events;
@@ -46,7 +46,7 @@ pub async fn run(scaler: Arc<Scaler>, mut stopping: watch::Receiver<bool>) {
 
 impl Rounds {
     fn round(&mut self) {
-        let scaler = &*self.scaler;
+        let (scaler, began) = (&*self.scaler, Instant::now());
         let mut view = {
             let index = scaler.index.blocking_lock();
             if scaler.view().is_none() && !index.is_complete() {
@@ -71,6 +71,7 @@ impl Rounds {
         scaler.view.send_replace(Some(Arc::new(view)));
         scaler.decisions.send_replace(decisions);
         scaler.admission.forget_rested_pods(now);
+        tracing::debug!(micros = began.elapsed().as_micros() as u64, "ran a round");
     }
 }
 

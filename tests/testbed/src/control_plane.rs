@@ -38,7 +38,7 @@ impl ControlPlane {
         Self::start_with(&[], &[]).await
     }
 
-    /// The flags come after the usual ones, so they win.
+    /// The flags override the API server's usual ones, and add controllers or take them away.
     pub async fn start_with(api_server_flags: &[&str], controller_manager_flags: &[&str]) -> Result<Self> {
         let folder = scratch_folder("cluster")?;
         let (path, port, authority) = (folder.path(), free_port()?, Authority::generate()?);
@@ -63,8 +63,8 @@ impl ControlPlane {
             path,
             Command::new(tools::kubernetes("kube-controller-manager")?)
                 .args(["--kubeconfig=admin.kubeconfig", "--secure-port=0", "--leader-elect=false"])
-                .args(["--kube-api-qps=200", "--kube-api-burst=400", "--controllers", CONTROLLERS])
-                .args(controller_manager_flags),
+                .args(controller_manager_flags)
+                .args(["--kube-api-qps=200", "--kube-api-burst=400", "--controllers", CONTROLLERS]),
         )?;
         // Pods are refused until their service account exists.
         let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");

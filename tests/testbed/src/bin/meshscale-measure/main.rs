@@ -3,6 +3,7 @@
 mod capacity;
 mod cost;
 mod fidelity;
+mod scale;
 mod step;
 
 use std::process::ExitCode;
@@ -20,6 +21,8 @@ enum Measurement {
     Capacity,
     /// The answer to a threefold step in load on five tiers.
     Step,
+    /// The scaler's CPU and memory with 100, 1,000 and 10,000 pods.
+    Scale,
 }
 
 #[derive(Parser)]
@@ -36,6 +39,7 @@ async fn measure(measurements: &[Measurement]) -> Result<ExitCode> {
             Measurement::Fidelity => fidelity::measure().await?,
             Measurement::Capacity => capacity::measure().await?,
             Measurement::Step => step::measure().await?,
+            Measurement::Scale => scale::measure().await?,
         };
         println!("{}\n", if is_met { "The goal is met." } else { "The goal is MISSED." });
         code = if is_met { code } else { ExitCode::FAILURE };
