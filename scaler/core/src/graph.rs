@@ -90,10 +90,18 @@ impl<'a> Node<'a> {
     /// Requests each second that it was asked to serve, those that never reached a pod included.
     pub fn offered(&self, now: Time) -> Option<f64> {
         let Some(arrived) = self.round.inbound(Traffic::demand) else {
-            return (self.called > 0.0).then_some(self.called);
+            return if self.called > 0.0 {
+                Some(self.called)
+            } else {
+                self.state.learned.rate_from_cpu(self.workload)
+            };
         };
-        let arrived =
-            if self.round.is_shifting { arrived.max(self.state.learned.arrivals.rate()) } else { arrived };
+        let level = self.state.learned.arrivals.rate();
+        let arrived = match (self.round.is_shifting, self.called > level / 2.0) {
+            (false, _) => arrived,
+            (true, false) => arrived.max(level),
+            (true, true) => arrived.min(self.called).max(level),
+        };
         // Calls to departing pods fail until the endpoints catch up, and are then retried.
         if self.state.guard.has_just_shrunk(now) && self.round.ready >= self.replicas {
             return Some(arrived);

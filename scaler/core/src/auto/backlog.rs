@@ -9,8 +9,8 @@ use crate::{PodState, Time};
 const LONGEST_QUEUE: f64 = 10.0;
 /// A queue shorter than this many seconds of load drains by itself.
 const SHORTEST_QUEUE: f64 = 0.5;
-/// A queue is drained at most this much faster than it built up.
-const FASTEST_DRAIN: f64 = 1.5;
+/// A queue is drained at most this many times as fast as it built up.
+const FASTEST_DRAIN: f64 = 1.0;
 
 /// For each member, the rate that it must be able to serve on top of its load.
 pub(super) fn extra_rates(

@@ -64,7 +64,7 @@ impl Entry {
             is_unattainable: false,
             window: OpenWindow::default(),
             unexplained_windows: 0,
-            calm_rounds: AFTERMATH_ROUNDS,
+            calm_rounds: 0,
             modelled_services: 0,
         }
     }
@@ -81,7 +81,11 @@ impl Entry {
         let modelled_services =
             application.members.iter().filter(|&&member| nodes[member].estimate.is_some()).count();
         let is_due = nodes[index].round.slid && self.window.rounds + 1 >= WINDOW_ROUNDS;
-        if std::mem::replace(&mut self.modelled_services, modelled_services) != modelled_services || is_due {
+        let is_new = std::mem::replace(&mut self.modelled_services, modelled_services) != modelled_services;
+        if is_new {
+            self.calm_rounds = 0;
+        }
+        if is_new || is_due {
             self.tail.redraw(nodes, index, self.slo.quantile());
         }
         let (mut visits, mut unloaded, mut mean, mut least_cores) = (Vec::new(), 0.0, 0.0, 0.0);

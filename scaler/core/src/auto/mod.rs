@@ -143,7 +143,7 @@ fn expected_waits(
             && condition.skew.is_none()
             && !condition.has_cold_pods
     };
-    objective.visits.iter().all(is_usual).then(|| {
+    (objective.unloaded > 0.0 && objective.visits.iter().all(is_usual)).then(|| {
         objective.waits(|member| {
             node_of(member)
                 .estimate

@@ -6,7 +6,7 @@ use super::objective::Objective;
 use super::search::{Choice, cheapest, slack};
 use crate::forecast::Slack;
 use crate::graph::{Node, Proposal};
-use crate::{Reason, Time, safety};
+use crate::{PodState, Reason, Time, safety};
 
 /// However little it matters to the percentile, no service is planned busier than this,
 const BUSIEST: f64 = 0.95;
@@ -78,9 +78,15 @@ pub(super) fn propose(
         let is_floor = wanted <= free[member].least;
         let mut reason = if is_floor || free[member].pod.is_none() { reasons[member] } else { Reason::Load };
         if let Some(pod) = free[member].pod.filter(|_| extra[member] > 0.0) {
-            let draining =
-                pods_for(demand.level[member].max(demand.planned[member]) + extra[member], pod.capacity());
+            let draining = pods_for(demand.level[member] + extra[member], pod.capacity());
             (wanted, reason) = if draining > wanted { (draining, Reason::Backlog) } else { (wanted, reason) };
+        }
+        if let Some(estimate) = node.estimate {
+            // Only Ready pods are capacity. The cap stops a fault that makes every pod unready from running away.
+            wanted += node.workload.count(PodState::Unready).min(wanted);
+            if node.state.learned.condition.is_on_trial() && !estimate.is_delayed {
+                wanted = wanted.min(node.replicas);
+            }
         }
         node.proposal = Proposal { wanted, reason, planned_rate: Some(demand.planned[member]) };
     }

@@ -71,6 +71,7 @@ pub enum Hold {
     BrokenPolicy,
     Drained,
     UnseenWork,
+    OpenStreams,
     ShrinkingInSteps,
     PodsCrash,
     DisruptionBudget,

@@ -65,6 +65,7 @@ impl Display for Hold {
             Self::BrokenPolicy => "its annotations have an error",
             Self::Drained => "its traffic has moved to another version, and may be rolled back",
             Self::UnseenWork => "its pods are busy with work that the mesh cannot see",
+            Self::OpenStreams => "most of its work is open streams",
             Self::ShrinkingInSteps => "it shrinks in bounded steps",
             Self::PodsCrash => "its new pods crash",
             Self::DisruptionBudget => "its PodDisruptionBudget needs more",

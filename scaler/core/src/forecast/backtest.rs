@@ -17,6 +17,8 @@ const LONGEST_QUEUE: f64 = 10.0;
 const DRAIN_RATE: f64 = 0.3;
 /// Starting a pod is charged as this many seconds of it, so that a restless plan must earn its changes.
 const CHURN_SECONDS: f64 = 15.0;
+/// One surge may never come again, so this share of the longest spell out of the SLO is forgiven.
+const ONE_OFF: f64 = 0.6;
 /// Headroom is doubted as if this many calm seconds had already been seen.
 const CALM_SECONDS: f64 = 300.0;
 /// Pairs whose bills differ by less than this many seconds of cores are mixed.
@@ -27,6 +29,10 @@ struct Record {
     /// Seconds of the mean load that it paid for, and seconds out of the SLO.
     paid: f32,
     late: f32,
+    /// The part of `late` that came in its longest spell, and the spell now open.
+    worst_spell: f32,
+    #[serde(skip)]
+    spell: f32,
     #[serde(skip)]
     queue: f32,
     #[serde(skip)]
@@ -82,6 +88,9 @@ impl Backtest {
                 let paid = (plan + CHURN_SECONDS * rise) / mean_level.max(trickle);
                 record.paid += paid as f32 - record.paid / MEMORY;
                 record.late += risk as f32 - record.late / MEMORY;
+                record.spell = if risk > 0.5 { record.spell + risk as f32 } else { 0.0 };
+                record.worst_spell =
+                    record.spell.max(record.worst_spell - record.worst_spell / MEMORY).min(record.late);
             }
         }
     }
@@ -89,7 +98,9 @@ impl Backtest {
     /// A period has just been found. Had it been known, the predictors that follow it would have been in time.
     pub fn forgive_repeats(&mut self) {
         let following = self.records.iter_mut().enumerate().filter(|(predictor, _)| make_up(*predictor).2);
-        following.flat_map(|(_, records)| records).for_each(|record| record.late *= 0.2);
+        following.flat_map(|(_, records)| records).for_each(|record| {
+            (record.late, record.worst_spell) = (0.2 * record.late, 0.2 * record.worst_spell)
+        });
     }
 
     /// The rate to size for: each pair's, weighted by how low its bill has been.
@@ -98,8 +109,8 @@ impl Backtest {
         for (predictor, (records, predicted)) in self.records.iter().zip(predictions).enumerate() {
             for (record, margin) in records.iter().zip(MARGINS) {
                 let doubt = handicap(predictor) + CALM_SECONDS * (margin - 1.0).abs();
-                let bill =
-                    outlook.core_share * f64::from(record.paid) + outlook.price * f64::from(record.late);
+                let bill = outlook.core_share * f64::from(record.paid)
+                    + outlook.price * (f64::from(record.late) - ONE_OFF * f64::from(record.worst_spell));
                 pairs.push((bill + doubt, (margin * predicted).max(outlook.floor(level))));
             }
         }

@@ -32,6 +32,8 @@ const FURTHEST_RAMP: f64 = 2.0;
 const FURTHEST_TREND: f64 = 1.5;
 /// The backtest takes the mean over this many seconds as the load that there really was.
 const TRUTH_SECONDS: usize = 7;
+/// The first reports come one by one, which is not a rise in load.
+const SETTLING_ROUNDS: u32 = 5;
 /// The rate sized for follows a rise at once, but a fall only once it is this deep.
 const DEADBAND: f64 = 0.04;
 
@@ -110,6 +112,8 @@ pub(crate) struct Forecaster {
     #[serde(skip)]
     level: Level,
     #[serde(skip)]
+    rounds: u32,
+    #[serde(skip)]
     trend: Trend,
     /// The ridge's features and the level as each fine slot closed, newest first.
     #[serde(skip)]
@@ -134,6 +138,10 @@ impl Forecaster {
     /// Takes a second's rate, and returns the rate to size for under each outlook.
     pub fn advance(&mut self, now: Time, rate: f64, outlooks: &[Outlook]) -> Vec<f64> {
         self.level.add(rate);
+        self.rounds = self.rounds.saturating_add(1);
+        if self.rounds <= SETTLING_ROUNDS {
+            return self.hold(outlooks).into_iter().map(|held| held.max(self.level())).collect();
+        }
         self.trend.add(rate, self.level.dispersion());
         self.keep_horizons(outlooks);
         let had_period = self.fine.has_period();

@@ -7,6 +7,8 @@ const SPANS: [usize; 7] = [8, 11, 15, 20, 28, 40, 60];
 const SIGNIFICANT: f64 = 3.5;
 /// A ramp is expected to go on for this multiple of the time that it has lasted.
 const PERSISTENCE: f64 = 1.5;
+/// A line still fits when this many of its seconds came before or after the ramp.
+const UNSURE_SECONDS: f64 = 4.0;
 /// Reports come at different moments, so a step is smeared over this many seconds.
 const STEP_SECONDS: usize = 2;
 
@@ -52,7 +54,8 @@ impl Trend {
     pub fn ahead(&self, lead: u32) -> Option<f64> {
         let end = |line: &Line| {
             line.latest
-                + (line.slope - 1.0 * line.slope_error) * f64::from(lead).min(PERSISTENCE * line.seconds)
+                + (line.slope - line.slope_error)
+                    * f64::from(lead).min(PERSISTENCE * (line.seconds - UNSURE_SECONDS))
         };
         self.ramps.iter().map(end).reduce(f64::max)
     }

@@ -60,6 +60,11 @@ impl Condition {
         self.futile.map(|(pods, _)| pods)
     }
 
+    /// Pods were added to an overload, and have not raised its throughput yet.
+    pub fn is_on_trial(&self) -> bool {
+        self.is_overloaded && self.trial.is_some_and(|trial| trial.rounds_since_growth > 0)
+    }
+
     pub fn is_disturbed(&self) -> bool {
         self.is_overloaded || self.skew.is_some() || self.has_cold_pods
     }
@@ -112,7 +117,11 @@ impl Condition {
         {
             (self.trial, self.futile) = (None, None);
         }
-        if !self.is_overloaded || self.futile.is_some() || self.has_cold_pods || self.skew.is_some() {
+        if self.has_cold_pods || self.skew.is_some() {
+            self.trial = None;
+            return;
+        }
+        if !self.is_overloaded || self.futile.is_some() {
             return;
         }
         let here = Trial { pods: ready, throughput: self.throughput, rounds_since_growth: 0 };

@@ -1,7 +1,7 @@
 //! Tells a queue from a wait for something that the mesh cannot see, such as a database on plain TCP.
 //!
-//! Both fill a pod with requests. A queue drains at one rate however long it is; requests that only wait
-//! end faster the more of them there are.
+//! Both fill a pod with requests. In a queue, those that find more ahead of them take longer, and it drains
+//! at one rate however long it is. Requests that only wait take the same time, so more of them end faster.
 
 use super::evidence::{self, Pool};
 use super::sample::WarmSample;
@@ -9,7 +9,7 @@ use super::workers::Shape;
 
 /// The log-likelihood that it takes, in a pool of this many times the latency.
 const CONVINCING: f64 = 15.0;
-const SPAN: f64 = 25.0;
+const SPAN: f64 = 12.0;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Delay {
@@ -31,8 +31,12 @@ impl Delay {
         }
         let Some(pooled) = self.pool.add(sample, |pooled| SPAN * pooled.time_in_pod(true)) else { return };
         let rows: Vec<_> = pooled.rows(shape.holds_workers).collect();
-        let gain = evidence::from_flow(&rows, f64::MAX)
+        let flow = evidence::from_flow(&rows, f64::MAX)
             - evidence::from_flow(&rows, evidence::flow_limit(shape.workers));
+        // Half of a queue's slope is enough to count for it.
+        let served = 2.0 * pooled.served(shape.holds_workers);
+        let gain =
+            flow / 2.0 - evidence::from_latency(&rows, shape.workers, served, pooled.latency_variance());
         self.evidence = (self.evidence + gain).clamp(0.0, 2.0 * CONVINCING);
         if self.evidence >= CONVINCING {
             self.found_at = Some(pooled.time_in_pod(shape.holds_workers));

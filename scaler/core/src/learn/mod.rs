@@ -26,6 +26,9 @@ use self::startup::Startup;
 use crate::observe::{Round, Summary};
 use crate::{Time, Workload};
 
+/// In rounds: long beside the lag of the metrics API.
+const CPU_MEMORY: f64 = 180.0;
+
 /// A request rate, smoothed as far as its noise calls for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Level(Ratio);
@@ -72,6 +75,8 @@ pub(crate) struct Learned {
     pub startup: Startup,
     /// It has answered HTTP or gRPC.
     pub has_served: bool,
+    /// Means over the same rounds, with the cores from the metrics API.
+    rate_and_cores: (f64, f64),
     /// Service power with little queueing, and the queue for each busy worker at which it was seen.
     unloaded_power: Option<(f64, f64)>,
     #[serde(skip)]
@@ -93,6 +98,12 @@ impl Learned {
         self.capacity.estimate()
     }
 
+    /// While its proxies are silent, the load that its use of CPU shows, if that is more than the last seen.
+    pub fn rate_from_cpu(&self, workload: &Workload) -> Option<f64> {
+        let rate = workload.cores_used? * self.rate_and_cores.0 / self.rate_and_cores.1;
+        (rate.is_finite() && rate > self.arrivals.rate()).then_some(rate)
+    }
+
     pub fn unloaded_power(&self) -> Option<f64> {
         self.unloaded_power.map(|(power, _)| power)
     }
@@ -101,6 +112,11 @@ impl Learned {
         self.startup.add(now, workload);
         if let Some(rate) = round.inbound(Traffic::demand) {
             self.arrivals.add(if round.is_shifting { rate.max(self.arrivals.rate()) } else { rate });
+            if let Some(cores) = workload.cores_used {
+                let (mean_rate, mean_cores) = &mut self.rate_and_cores;
+                *mean_rate += (rate - *mean_rate) / CPU_MEMORY;
+                *mean_cores += (cores - *mean_cores) / CPU_MEMORY;
+            }
             self.has_served |= round.inbound(|traffic| traffic.successes() + traffic.streams) > Some(0.0);
         }
         let sample = WarmSample::of(round);

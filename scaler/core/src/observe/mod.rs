@@ -51,7 +51,7 @@ pub(crate) struct Round {
     pub silent: u32,
     /// The window slid in this round.
     pub slid: bool,
-    /// Pods have just come or gone, so the reports may miss traffic that moved between them.
+    /// Pods have just come or gone, or a worker is late, so the reports may miss some traffic.
     pub is_shifting: bool,
 }
 
@@ -135,6 +135,7 @@ impl Observer {
                 self.window.add(&feed.latest.inbound);
             }
             let live_share = feed.live_share();
+            round.is_shifting |= live_share == 1.0 && feed.has_laggard();
             absent -= u32::from(age > Some(FIRST_REPORT_WITHIN));
             round.silent += u32::from(age.is_some() && live_share < 1.0);
             round.samples.push(Sample {

@@ -59,6 +59,11 @@ impl PodFeed {
         self.workers.iter().filter(is_live).count().max(1) as f64 / self.workers.len().max(1) as f64
     }
 
+    /// A worker missed the last report. It may be dead, or only late.
+    pub fn has_laggard(&self) -> bool {
+        self.workers.iter().any(|worker| worker.advanced != self.heard)
+    }
+
     /// One report may be lost, and the next be late.
     fn patience(&self) -> Duration {
         self.pace * 2 + Duration::from_secs(1)

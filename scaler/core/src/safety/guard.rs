@@ -39,7 +39,7 @@ pub(crate) struct Guard {
     pub writers: Writers,
     peak_share: Option<(f64, Time)>,
     #[serde(skip)]
-    share: Option<f64>,
+    drained: Option<Time>,
     #[serde(skip)]
     last_round: Time,
     #[serde(skip)]
@@ -78,13 +78,17 @@ impl Guard {
 
         // Alone behind its Service, it has all of the traffic.
         let share = signs.service_share.unwrap_or(1.0);
-        self.share = Some(share);
+
         if self
             .peak_share
             .is_none_or(|(peak, at)| share >= 0.95 * peak || !now.is_within(ROLLBACK_WINDOW, at))
         {
             self.peak_share = Some((share, now));
         }
+        // A rollback takes a moment to show in full.
+        let is_drained = self.peak_share.is_some_and(|(peak, _)| share < DRAINED_BELOW * peak);
+        self.drained =
+            if is_drained { Some(now) } else { self.drained.filter(|&at| now.is_within(ENDPOINT_LAG, at)) };
     }
 
     pub fn applied(&mut self, now: Time, replicas: u32) {
@@ -111,7 +115,7 @@ impl Guard {
     }
 
     pub(super) fn is_drained(&self) -> bool {
-        self.share.zip(self.peak_share).is_some_and(|(share, (peak, _))| share < DRAINED_BELOW * peak)
+        self.drained.is_some()
     }
 
     pub(super) fn step_floor(&self) -> u32 {

@@ -6,6 +6,8 @@ mod writers;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use meshscale_report::Traffic;
+
 pub(crate) use self::guard::Guard;
 use self::guard::Signs;
 use crate::graph::{self, Node};
@@ -145,6 +147,7 @@ fn reason_not_to_shrink(node: &Node, failing_caller: Option<Hold>) -> Option<Hol
     let (workload, guard) = (node.workload, &node.state.guard);
     // Replicas that did not help are given up, though the trouble that they were bought for goes on.
     let is_futile = node.state.learned.condition.futile_above().is_some();
+    let streams = node.round.inbound(|traffic| traffic.streams).unwrap_or(0.0);
     let unseen_cores = workload.cores_used.map_or(0.0, |used| used - guard.peak_busy_workers);
     [
         (!guard.has_full_window()).then_some(Hold::IncompleteData),
@@ -153,6 +156,8 @@ fn reason_not_to_shrink(node: &Node, failing_caller: Option<Hold>) -> Option<Hol
         (guard.is_failing() && !is_futile).then_some(Hold::Failing),
         failing_caller.filter(|_| !is_futile),
         guard.is_drained().then_some(Hold::Drained),
+        (streams >= f64::from(node.round.ready) && Some(streams) > node.round.inbound(Traffic::demand))
+            .then_some(Hold::OpenStreams),
         (unseen_cores > 0.5 * workload.cores_per_pod * f64::from(node.round.ready))
             .then_some(Hold::UnseenWork),
     ]

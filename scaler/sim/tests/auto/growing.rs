@@ -38,7 +38,6 @@ events: [{{at: 600s, for: 600s, service: database, delay: 495ms}}]"
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn a_slow_database_buys_no_replicas_and_the_reason_points_at_it() {
     let story = slow_database("replicas: {initial: 1}");
     story.assert_says(
@@ -49,14 +48,12 @@ fn a_slow_database_buys_no_replicas_and_the_reason_points_at_it() {
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn a_slow_database_on_plain_tcp_buys_no_replicas_and_the_reason_points_downstream() {
     let story = slow_database("sidecar: false");
     story.assert_says("api", 720..1200, |finding| *finding == Finding::UnseenDownstream);
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn pods_that_are_slow_while_cold_cause_no_runaway_and_teach_no_capacity() {
     let service = "replicas: {initial: 4}, cold: {for: 120s, workFactor: 5}";
     let story = Story::of(&one_service(1500, "points: [[600, 370], [605, 560]]", service, ""));
@@ -80,7 +77,6 @@ fn a_rollout_at_flat_load_adds_at_most_two_replicas_to_twenty_and_takes_none() {
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn with_room_for_six_it_asks_for_the_ten_needed_says_so_and_later_falls_to_three() {
     let load = "points: [[400, 400], [405, 1000], [1000, 1000], [1005, 280]]";
     let story = Story::of(&one_service(1500, load, "room: 6, replicas: {initial: 5}", ""));
@@ -94,7 +90,6 @@ fn with_room_for_six_it_asks_for_the_ten_needed_says_so_and_later_falls_to_three
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn when_one_pod_gets_nearly_all_the_traffic_it_stops_adding_and_reports_the_skew() {
     let skew = "{at: 400s, service: api, skew: 0.9}";
     let story = Story::of(&one_service(1200, "rps: 350", "replicas: {initial: 4, min: 4}", skew));
@@ -119,7 +114,6 @@ events: [{{at: 300s, for: 600s, service: api, streams: 500}}]"
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn five_hundred_streams_closing_together_are_neither_latency_nor_a_queue() {
     let story = with_streams("rps: 100", 2);
     assert_eq!(story.most("api", 600..1200), 2, "{}", story.history());
@@ -134,7 +128,6 @@ fn pods_that_hold_only_streams_are_not_taken_for_idle() {
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn when_every_pod_turns_unready_it_grows_from_what_callers_ask_for() {
     let outage = "{at: 600s, for: 120s, service: api, unready: true}";
     let story =
@@ -144,7 +137,6 @@ fn when_every_pod_turns_unready_it_grows_from_what_callers_ask_for() {
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn new_pods_that_crash_stop_the_growth_and_are_reported() {
     let crash = "{at: 390s, service: api, crashing: true}";
     let story =
@@ -155,7 +147,6 @@ fn new_pods_that_crash_stop_the_growth_and_are_reported() {
 
 /// The filter's own tests show that it leaves probes out. This shows that the little that is left is read right.
 #[test]
-#[ignore = "auto does not do this yet"]
 fn one_slow_request_every_two_seconds_is_seen_among_twenty_probes_a_second() {
     let story = Story::of(
         "duration: 1200s
@@ -172,7 +163,6 @@ services:
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn a_threefold_step_reaches_all_five_tiers_in_three_seconds_and_is_sized_in_ten() {
     let tier = |tier| {
         let calls = if tier < 5 { format!("{{to: t{}}}", tier + 1) } else { String::new() };

@@ -15,7 +15,6 @@ fn assert_cheap_and_within_slo(yaml: &str, most_cores: f64) -> Story {
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn two_entries_that_share_a_service_each_keep_their_own_slo() {
     let yaml = format!(
         "duration: 20m
@@ -33,7 +32,6 @@ services:
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn a_shift_in_the_mix_of_requests_moves_replicas_between_callees() {
     let yaml = format!(
         "duration: 20m
@@ -50,7 +48,6 @@ events: [{{at: 10m, service: front, calls: {{read: 0.2, write: 0.8}}}}]"
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn a_storm_of_retries_ends_and_its_replicas_are_given_back() {
     let story = Story::of(&format!(
         "duration: 20m
@@ -65,7 +62,6 @@ services:
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn services_that_call_each_other_are_sized_for_every_round() {
     let yaml = format!(
         "duration: 15m
@@ -80,7 +76,6 @@ services:
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn callers_that_hold_a_worker_while_they_wait_are_sized_for_the_wait() {
     let yaml = format!(
         "duration: 15m
@@ -96,7 +91,6 @@ services:
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn no_replicas_are_bought_around_a_bottleneck_that_may_not_be_scaled() {
     let story = Story::of(&format!(
         "duration: 20m
@@ -113,7 +107,6 @@ events: [{{at: 10m, service: legacy, workFactor: 1.6}}]"
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn a_percentile_that_no_size_can_meet_is_reported_and_not_paid_for() {
     let yaml = one_service(900, "rps: 500", "replicas: {initial: 6}", "").replace("100ms", "40ms");
     let story = Story::of(&yaml);
@@ -122,7 +115,6 @@ fn a_percentile_that_no_size_can_meet_is_reported_and_not_paid_for() {
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn a_release_that_doubles_the_cost_of_a_request_is_noticed_within_seconds() {
     let release = "{at: 600s, service: api, workFactor: 2}";
     let story = Story::of(&one_service(800, "rps: 500", "replicas: {initial: 6}", release));
@@ -132,7 +124,6 @@ fn a_release_that_doubles_the_cost_of_a_request_is_noticed_within_seconds() {
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn a_higher_priority_on_latency_buys_more_cores() {
     let load = "rps: 800, noise: {cv: 0.2, every: 30s}";
     let yaml = one_service(1500, load, "replicas: {initial: 10}", "");

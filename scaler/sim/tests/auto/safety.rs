@@ -116,7 +116,6 @@ proptest! {
 
 /// The rules above are all kept by doing nothing.
 #[test]
-#[ignore = "auto does not do this yet"]
 fn auto_still_follows_the_load_when_reports_go_astray() {
     let load = "points: [[300, 400], [360, 1200], [600, 1200], [660, 400]]";
     let yaml = crate::story::one_service(1000, load, "replicas: {initial: 5}", "");

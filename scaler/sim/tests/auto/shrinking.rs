@@ -20,25 +20,21 @@ fn assert_safe_without_reports(fault: &str) {
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn when_all_reports_stop_it_holds_says_so_and_can_still_grow() {
     assert_safe_without_reports("scalerUnreachable: true");
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn when_one_services_reports_stop_it_holds_says_so_and_can_still_grow() {
     assert_safe_without_reports("service: api, silent: 1");
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn when_half_the_reports_stop_it_holds_says_so_and_can_still_grow() {
     assert_safe_without_reports("service: api, silent: 0.5");
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn when_one_worker_of_each_proxy_dies_it_holds_says_so_and_can_still_grow() {
     assert_safe_without_reports("service: api, deadWorker: true");
 }
@@ -69,7 +65,6 @@ fn a_restarted_scaler_whose_first_reports_are_empty_does_not_shrink() {
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn with_lagging_endpoints_it_shrinks_in_bounded_steps_and_does_not_rebound() {
     let service = "endpointLag: 30s, replicas: {initial: 100, max: 200}";
     let story = Story::of(&one_service(900, "points: [[240, 10000], [245, 5000]]", service, ""));
@@ -83,7 +78,6 @@ fn with_lagging_endpoints_it_shrinks_in_bounded_steps_and_does_not_rebound() {
 }
 
 #[test]
-#[ignore = "auto does not do this yet"]
 fn each_version_is_sized_for_its_own_load_and_a_drained_one_is_held_for_a_rollback() {
     let story = Story::of(&format!(
         "duration: 1200s
