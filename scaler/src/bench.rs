@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use meshscale_sim::{Strategy, bench, generate};
+use meshscale_sim::{Strategy, bench, generate, report};
 
 use crate::output::{Format, print_json};
-use crate::simulate::{load, print_bills, progress_bar};
+use crate::simulate::{load, print_table, progress_bar};
 
 const MOST_MESHES: u64 = 1_000;
 
@@ -46,7 +46,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     let columns = bench::compare(&scenarios, &strategies, &|seconds| bar.inc(seconds));
     drop(bar);
     match args.output {
-        Format::Text => print_bills(bench::table(&columns)),
+        Format::Text => print_table(bench::table(&columns), report::BILL_EXPLAINED),
         Format::Json => print_json(&columns),
     }
 }

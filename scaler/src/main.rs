@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod connection;
 mod output;
+mod plan;
 mod run;
 mod simulate;
 mod watch;
@@ -30,6 +31,8 @@ enum Command {
     Simulate(simulate::Args),
     /// Compare with the HPA, KEDA and Knative, each tuned for each scenario
     Bench(bench::Args),
+    /// Work out the replicas, cores and nodes that a request rate will need
+    Plan(plan::Args),
 }
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
@@ -37,6 +40,7 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Run(args) => run::execute(*args),
         Command::Check(args) => check::execute(args),
         Command::Simulate(args) => simulate::execute(args).map(|()| ExitCode::SUCCESS),
+        Command::Plan(args) => plan::execute(args).map(|()| ExitCode::SUCCESS),
         Command::Bench(args) => bench::execute(args).map(|()| ExitCode::SUCCESS),
     }
 }

@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(long, value_name = "SEED", conflicts_with = "file")]
     mesh: Option<u64>,
     /// auto, microscaler, hpa, keda, kpa, fixed or foresight, with settings as in `hpa:target=0.6,hold=60s`
-    /// or `hpa:tuned`. May be repeated [default: auto and hpa]
+    /// or `hpa:tuned`; or a paper's method: local, global, printed, threshold. May be repeated [default: auto and hpa]
     #[arg(long = "strategy", short, value_name = "STRATEGY")]
     strategies: Vec<Strategy>,
     /// Write a self-contained HTML page of scores and charts
@@ -64,7 +64,7 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
     match args.output {
         Format::Text => {
             writeln!(stdout, "{}: {}", scenario.name, report::summary(&scenario))?;
-            print_bills(report::score_table(&outcomes))?;
+            print_table(report::score_table(&outcomes), report::BILL_EXPLAINED)?;
         }
         Format::Json => {
             for outcome in &outcomes {
@@ -86,9 +86,9 @@ pub fn progress_bar(scenarios: &[Scenario], strategies: &[Strategy]) -> anyhow::
     Ok(bar.with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
-pub fn print_bills(bills: report::Table) -> anyhow::Result<()> {
+pub fn print_table(cells: report::Table, remarks: &str) -> anyhow::Result<()> {
     let mut table = comfy_table::Table::new();
-    table.load_preset(presets::UTF8_BORDERS_ONLY).set_header(bills.header).add_rows(bills.rows);
+    table.load_preset(presets::UTF8_BORDERS_ONLY).set_header(cells.header).add_rows(cells.rows);
     table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    Ok(writeln!(std::io::stdout(), "{table}\n{}", report::BILL_EXPLAINED)?)
+    Ok(writeln!(std::io::stdout(), "{table}\n{remarks}")?)
 }

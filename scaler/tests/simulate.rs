@@ -1,4 +1,4 @@
-//! `meshscale simulate` and `meshscale bench`, run as a user runs them.
+//! `meshscale simulate`, `bench` and `plan`, run as a user runs them.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -74,6 +74,19 @@ fn bench_tunes_each_rival_and_picks_the_best() {
 }
 
 #[test]
+fn plan_prints_a_ladder_as_a_base_and_increments_with_its_nodes() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scenarios/planning");
+    let text =
+        meshscale(&folder, "plan capacities.csv --model mcl --rate 200,500 --nodes nodes.csv").unwrap();
+    let row = text.lines().find(|line| line.contains("offers")).unwrap();
+    assert!(row.contains(" 2 (4)") && row.contains("+2 (4)"), "{text}");
+    assert!(
+        text.contains("up to 293 rps. The first bottleneck is offers") && text.contains("Nodes for 500 rps"),
+        "{text}"
+    );
+}
+
+#[test]
 fn a_failure_names_its_file_and_cause() {
     let folder = folder("failures", &[("bad.yaml", &SMALL.replace("work", "wrok")), ("small.yaml", SMALL)]);
     for (arguments, cause) in [
@@ -82,6 +95,9 @@ fn a_failure_names_its_file_and_cause() {
         ("simulate absent.yaml", "absent.yaml: No such file"),
         ("simulate small.yaml -s vpa", "`vpa` is not a strategy"),
         ("simulate small.yaml -s fixed --report absent/out.html", "cannot write absent/out.html"),
+        ("plan small.yaml --rate 5,000", "no thousands separator"),
+        ("plan table.csv --rate 5", "add `--model mcl`"),
+        ("plan -", "not the JSON of /api/v1/workloads"),
         ("bench --meshes 9-1", "such as 1-30"),
     ] {
         let message = meshscale(&folder, arguments).unwrap_err();

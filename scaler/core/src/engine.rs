@@ -10,7 +10,8 @@ use crate::learn::Learned;
 use crate::observe::Observer;
 use crate::safety::{self, Allowed, Guard};
 use crate::{
-    CalleeEvidence, Cluster, Decision, Evidence, Mode, Settings, SloStatus, Stage, Time, WorkloadId,
+    CallEvidence, CalleeEvidence, Cluster, Decision, Evidence, Mode, Settings, SloStatus, Stage, Time,
+    WorkloadId,
 };
 use crate::{auto, microscaler};
 
@@ -107,9 +108,10 @@ impl Engine {
         auto::propose(now, settings, &mut nodes);
         microscaler::propose(now, settings, &mut nodes);
         let allowed = safety::apply(now, &mut nodes, cluster);
+        let ids: Vec<&WorkloadId> = cluster.workloads.keys().collect();
         let decided =
             nodes.into_iter().zip(allowed).filter(|(node, _)| node.workload.policy.mode != Mode::Off);
-        decided.map(|(node, allowed)| decision(now, node, allowed)).collect()
+        decided.map(|(node, allowed)| decision(now, node, allowed, &ids)).collect()
     }
 
     fn state_of(&mut self, workload: &WorkloadId) -> &mut State {
@@ -118,7 +120,7 @@ impl Engine {
     }
 }
 
-fn decision(now: Time, node: Node, allowed: Allowed) -> Decision {
+fn decision(now: Time, node: Node, allowed: Allowed, ids: &[&WorkloadId]) -> Decision {
     let decision = Decision {
         workload: node.id.clone(),
         strategy: node.strategy.unwrap_or(node.workload.policy.strategy),
@@ -128,20 +130,25 @@ fn decision(now: Time, node: Node, allowed: Allowed) -> Decision {
         reason: node.proposal.reason,
         hold: allowed.hold,
         advice_only: node.advice_only(),
-        evidence: evidence(&node),
+        evidence: evidence(&node, ids),
         findings: node.findings,
     };
     node.state.guard.writers.decided(now, decision.advice_only.is_none(), decision.change());
     decision
 }
 
-fn evidence(node: &Node) -> Evidence {
+fn evidence(node: &Node, ids: &[&WorkloadId]) -> Evidence {
     let (learned, recent, rates) = (&node.state.learned, &node.state.observer.recent, node.round.calls());
     let slos = node.slos().iter().enumerate();
     let callees = learned.calls.by_callee.iter().map(|(name, call)| CalleeEvidence {
         name: name.clone(),
         rate: rates.get(name.as_str()).map_or(0.0, |rates| rates.calls),
         calls_per_request: call.per_request(),
+    });
+    let calls = node.edges.iter().map(|edge| CallEvidence {
+        to: ids[edge.to].clone(),
+        per_request: edge.per_request,
+        awaited: edge.awaited,
     });
     Evidence {
         slos: slos.map(|(index, &slo)| SloStatus { slo, observed: recent.at_slo(index) }).collect(),
@@ -161,5 +168,7 @@ fn evidence(node: &Node) -> Evidence {
         holds_workers: node.estimate.is_some_and(|estimate| estimate.holds_workers),
         startup: learned.startup.known(),
         callees: callees.collect(),
+        calls: calls.collect(),
+        outside_delay: node.outside_delay,
     }
 }

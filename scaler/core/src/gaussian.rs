@@ -9,7 +9,7 @@ const MOST_POINTS: usize = 200;
 const LEAST_NOISE: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Prior {
+pub struct Prior {
     pub mean: f64,
     /// How far the function may stray from the mean, and a point from the function.
     pub deviation: f64,
@@ -18,13 +18,13 @@ pub(crate) struct Prior {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Belief {
+pub struct Belief {
     pub mean: f64,
     pub deviation: f64,
 }
 
 /// The belief at each query. Inputs lie between 0 and 1; of too many points, the last count.
-pub(crate) fn regress(prior: Prior, points: &[(f64, f64)], queries: &[f64]) -> Vec<Belief> {
+pub fn regress(prior: Prior, points: &[(f64, f64)], queries: &[f64]) -> Vec<Belief> {
     let unaided = Belief { mean: prior.mean, deviation: prior.deviation };
     let (inputs, outputs): (Vec<Vec<f64>>, Vec<f64>) = points
         .iter()

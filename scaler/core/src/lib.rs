@@ -18,8 +18,17 @@ mod safety;
 mod settings;
 mod time;
 
+/// Pieces of `auto` that capacity plans and the papers' methods are built from.
+pub mod parts {
+    pub use crate::forecast::ridge::Ridge;
+    pub use crate::gaussian::{Belief, Prior, regress};
+    pub use crate::learn::PodModel;
+}
+
 pub use cluster::{Cluster, Pause, Pod, PodState, Workload, WorkloadId};
-pub use decision::{AdviceOnly, CalleeEvidence, Decision, Evidence, Finding, Hold, Reason, SloStatus};
+pub use decision::{
+    AdviceOnly, CallEvidence, CalleeEvidence, Decision, Evidence, Finding, Hold, Reason, SloStatus,
+};
 pub use engine::{Checkpoint, Engine, RepeatedReport, SavedWorkload};
 pub use policy::{Mode, Policy, Priority, Slo, Strategy};
 pub use settings::{Settings, Stage, UnknownStage};

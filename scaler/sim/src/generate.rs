@@ -57,12 +57,11 @@ fn parse(seed: u64, yaml: &str) -> Scenario {
 /// A percentile of the entry's latency when nothing queues.
 fn unloaded_ms(seed: u64, services: &str, percentile: f64) -> f64 {
     let slo = format!("slo: {{service: s0, percentile: {percentile}, latency: 1s}}");
-    let mut idle = parse(
+    let idle = parse(
         seed,
         &format!("duration: 100s\ntimeout: 1h\n{slo}\nload: {{rps: 100}}\nservices:\n{services}"),
     );
-    idle.services.iter_mut().for_each(|service| service.workers = u32::MAX);
-    Simulation::new(&idle, &Setup::Fixed).finish().score.entries[0].slo_percentile_ms
+    Simulation::new(&idle.without_queues(), &Setup::Fixed).finish().score.entries[0].slo_percentile_ms
 }
 
 struct Dice(Random);

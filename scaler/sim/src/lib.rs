@@ -13,9 +13,12 @@
 
 pub mod bench;
 pub mod generate;
+pub mod learned;
+pub mod plan;
 pub mod report;
 mod scenario;
 mod score;
+mod sheet;
 mod simulation;
 mod strategy;
 mod tuning;
@@ -24,11 +27,11 @@ mod world;
 use rand::SeedableRng;
 
 pub use scenario::{
-    Call, Distribution, Entry, InvalidScenario, ReportFaults, Scenario, Service, Step, limits,
+    Call, Distribution, Entry, InvalidScenario, ReportFaults, Scenario, Service, Step, limits, read_trace,
 };
 pub use score::{EntryScore, Point, Score, ServiceScore};
 pub use simulation::{Outcome, Simulation};
-pub use strategy::{Family, InvalidStrategy, Setup, Strategy};
+pub use strategy::{Family, InvalidStrategy, Setup, Strategy, papers};
 pub use tuning::{run, run_with_progress};
 
 /// The scenario that `meshscale simulate` runs when it is given none.

@@ -162,6 +162,18 @@ pub struct Evidence {
     pub holds_workers: bool,
     pub startup: Option<f64>,
     pub callees: Vec<CalleeEvidence>,
+    /// Its calls to other workloads, and the time that a request waits for anything else.
+    pub calls: Vec<CallEvidence>,
+    pub outside_delay: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CallEvidence {
+    pub to: WorkloadId,
+    /// Calls for each request served, and those of them that no parallel call outlasts.
+    pub per_request: f64,
+    pub awaited: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

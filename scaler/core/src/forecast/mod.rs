@@ -3,7 +3,7 @@
 mod backtest;
 mod calendar;
 mod repeats;
-mod ridge;
+pub(crate) mod ridge;
 mod series;
 mod trend;
 

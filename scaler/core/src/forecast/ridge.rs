@@ -10,7 +10,7 @@ const MEMORY: f64 = 500.0;
 const FEWEST_SAMPLES: f64 = 12.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Ridge {
+pub struct Ridge {
     gram: [Features; FEATURES],
     moments: Features,
     squares: f64,

@@ -18,7 +18,7 @@ use self::calls::Calls;
 pub(crate) use self::capacity::Estimate;
 use self::capacity::{Capacity, Conditions};
 use self::condition::Condition;
-pub(crate) use self::queueing::PodModel;
+pub use self::queueing::PodModel;
 use self::ratio::{Ratio, Tuning};
 pub(crate) use self::sample::FAILING_SHARE;
 use self::sample::WarmSample;

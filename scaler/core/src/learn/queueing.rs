@@ -7,7 +7,7 @@ const STEEPEST: f64 = 0.98;
 
 /// What is known of one service's pods.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct PodModel {
+pub struct PodModel {
     pub workers: u32,
     /// Seconds for which a request holds a worker.
     pub hold_time: f64,

@@ -53,6 +53,15 @@ impl Demand {
         Ok(Self { phases })
     }
 
+    /// Before any event.
+    pub fn as_written(&self) -> &Phase {
+        &self.phases[0]
+    }
+
+    pub(super) fn without_events(&self) -> Self {
+        Self { phases: vec![self.as_written().clone()] }
+    }
+
     pub fn at(&self, second: u32) -> &Phase {
         &self.phases[self.phases.partition_point(|phase| phase.from <= second) - 1]
     }

@@ -101,6 +101,7 @@ pub struct ServiceFile {
     pub delay: Option<Time>,
     pub workers: Option<Count>,
     pub cpu: Option<Number>,
+    pub memory: Option<Name>,
     pub startup: Option<Time>,
     #[serde(default)]
     pub replicas: ReplicasFile,

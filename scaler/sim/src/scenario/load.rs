@@ -8,7 +8,7 @@ use serde_saphyr::Spanned;
 
 use super::check::{Checked, limits, refuse, seconds, time_within, within, within_or};
 use super::file::{LoadFile, Number};
-use super::{read_text, trace};
+use super::read_trace;
 use crate::Random;
 
 /// A second, and the requests a second then.
@@ -72,9 +72,7 @@ fn source(written: &Spanned<LoadFile>, folder: &Path) -> Checked<Vec<Point>> {
     match (&load.rps, &load.points, &load.trace) {
         (Some(rps), None, None) => Ok(vec![(0.0, within("rps", rps, 0.0..=limits::RPS)?)]),
         (None, Some(points), None) if !points.is_empty() => check_points(points),
-        (None, None, Some(path)) => read_text(&folder.join(&path.value), limits::TRACE_BYTES)
-            .map_err(|error| error.to_string())
-            .and_then(|text| trace::parse(&text, load.column.as_deref()))
+        (None, None, Some(path)) => read_trace(&folder.join(&path.value), load.column.as_deref())
             .map_err(|cause| refuse(path, format!("trace {}: {cause}", path.value))),
         _ => Err(refuse(written, "`load` needs exactly one of `rps`, `points` (not empty) and `trace`")),
     }

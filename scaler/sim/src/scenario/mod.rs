@@ -8,7 +8,6 @@ mod load;
 mod services;
 mod trace;
 
-use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
@@ -17,12 +16,14 @@ use meshscale_core::{Mode, Priority, Slo};
 use serde::Deserialize;
 
 use crate::Stream;
+use crate::sheet::read_text;
 use check::{Checked, positive_wait, refuse, seconds, wait_or, within, within_or};
 pub use check::{InvalidScenario, limits};
 pub(crate) use demand::Demand;
 pub(crate) use events::{Change, Conditions, Event};
 pub(crate) use file::parse_duration;
 use file::{LoadFile, ScenarioFile, SloFile};
+pub use trace::read_trace;
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -61,6 +62,8 @@ pub struct Service {
     pub delay: Duration,
     pub workers: u32,
     pub cpu: f64,
+    /// Bytes that a pod reserves. Only node plans use it.
+    pub memory: u64,
     pub startup: Duration,
     pub initial_replicas: u32,
     pub min_replicas: u32,
@@ -113,6 +116,19 @@ pub struct ReportFaults {
     pub doubled: f64,
     pub late: f64,
     pub longest_delay: Duration,
+}
+
+impl Entry {
+    pub fn peak(&self) -> f64 {
+        self.rates.iter().copied().fold(0.0, f64::max)
+    }
+}
+
+impl Service {
+    /// Requests a second that keep a pod's workers fully busy with its own work: the paper's MCL.
+    pub fn capacity(&self) -> f64 {
+        f64::from(self.workers) / self.work.as_secs_f64()
+    }
 }
 
 impl Scenario {
@@ -184,6 +200,46 @@ impl Scenario {
         self.demand.requests(&self.entries) + probes.sum::<f64>()
     }
 
+    /// The mix of entries at their peaks, as each one's rate for one request a second to the first.
+    pub(crate) fn entry_shares(&self) -> Vec<f64> {
+        let first = self.entries[0].peak();
+        let further =
+            self.entries[1..].iter().map(|entry| if first > 0.0 { entry.peak() / first } else { 0.0 });
+        [1.0].into_iter().chain(further).collect()
+    }
+
+    /// By service, requests for one request to the first entry: the global-scaling paper's MF.
+    pub(crate) fn calls_per_request(&self) -> Vec<f64> {
+        let (shares, visits) = (self.entry_shares(), &self.demand.as_written().visits);
+        let of_service = |service: usize| {
+            shares.iter().zip(visits.iter()).map(|(share, visits)| share * visits[service]).sum()
+        };
+        (0..self.services.len()).map(of_service).collect()
+    }
+
+    /// The mesh as written, with no events, under a flat load of `rate` at the first entry.
+    pub(crate) fn at_flat_rate(&self, rate: f64, warmup_seconds: u32, seconds: u32) -> Self {
+        let flat =
+            |(entry, share): (&Entry, f64)| Entry { rates: vec![rate * share; seconds as usize], ..*entry };
+        Self {
+            name: self.name.clone(),
+            seconds,
+            warmup_seconds,
+            entries: self.entries.iter().zip(self.entry_shares()).map(flat).collect(),
+            services: self.services.clone(),
+            events: Vec::new(),
+            scaler_events: events::ScalerEvents::default(),
+            demand: self.demand.without_events(),
+            ..*self
+        }
+    }
+
+    /// The same mesh with so many workers that nothing queues.
+    pub(crate) fn without_queues(mut self) -> Self {
+        self.services.iter_mut().for_each(|service| service.workers = u32::MAX);
+        self
+    }
+
     fn check_size(&self) -> Result<(), String> {
         let pods: u32 = self.services.iter().map(|service| service.initial_replicas).sum();
         let sizes = [
@@ -221,13 +277,4 @@ fn resolve_entries(
     };
     let further = file.entries.iter().map(|entry| (&entry.slo, &entry.load));
     [(&file.slo, &file.load)].into_iter().chain(further).enumerate().map(resolve).collect()
-}
-
-fn read_text(path: &Path, limit: u64) -> std::io::Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > limit {
-        return Err(std::io::Error::other(format!("the file is over the limit of {} MiB", limit >> 20)));
-    }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

@@ -9,6 +9,7 @@ use serde_saphyr::Spanned;
 use super::check::{Checked, limits, positive_wait, refuse, wait_or, within, within_or};
 use super::file::{Name, ServiceFile, StepFile};
 use super::{Call, Distribution, Service, Step};
+use crate::sheet::cells::bytes;
 
 pub(super) const LARGEST_COUNT: f64 = 1_000.0;
 
@@ -92,6 +93,10 @@ fn resolve_service(name: &Name, file: &ServiceFile) -> Checked<Service> {
         delay: wait_or("delay", &file.delay, Duration::ZERO)?,
         workers: within_or("workers", &file.workers, 1..=10_000, 1)?,
         cpu: within_or("cpu", &file.cpu, 0.001..=1_000.0, 1.0)?,
+        memory: file
+            .memory
+            .as_ref()
+            .map_or(Ok(0), |it| bytes(&it.value).map_err(|cause| refuse(it, cause)))?,
         startup: wait_or("startup", &file.startup, Duration::from_secs(15))?,
         initial_replicas,
         min_replicas,

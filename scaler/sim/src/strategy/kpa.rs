@@ -1,8 +1,8 @@
 //! Knative's pod autoscaler on request rate, after `pkg/autoscaler/scaling`. There is no activator.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use super::ControlLaw;
+use super::{Arrivals, ControlLaw};
 use crate::world::DeploymentView;
 
 const TICK: u32 = 2;
@@ -19,8 +19,7 @@ struct Panic {
 pub(super) struct Kpa {
     rate_per_pod: f64,
     panic_threshold: f64,
-    /// Each pod's count a second ago. `None` before the first look.
-    arrivals: Option<BTreeMap<u64, u64>>,
+    arrivals: Arrivals,
     /// The service's arrivals in each second, newest first.
     buckets: VecDeque<f64>,
     panic: Option<Panic>,
@@ -28,7 +27,13 @@ pub(super) struct Kpa {
 
 impl Kpa {
     pub fn new(rate_per_pod: f64, panic_threshold: f64) -> Self {
-        Self { rate_per_pod, panic_threshold, arrivals: None, buckets: VecDeque::new(), panic: None }
+        Self {
+            rate_per_pod,
+            panic_threshold,
+            arrivals: Arrivals::default(),
+            buckets: VecDeque::new(),
+            panic: None,
+        }
     }
 
     fn pods_needed(&self, window: u32) -> f64 {
@@ -55,15 +60,13 @@ impl Kpa {
 
 impl ControlLaw for Kpa {
     fn replicas(&mut self, second: u32, deployment: &DeploymentView) -> Option<u32> {
-        let latest = || deployment.pods.iter().map(|pod| (pod.serial, pod.counters.arrivals));
-        let Some(earlier) = self.arrivals.replace(latest().collect()) else {
+        let Some(arrivals) = self.arrivals.since_last_look(deployment) else {
             // With no history it begins in panic, so that it cannot shrink at once.
             self.panic = (deployment.ready() > 1)
                 .then(|| Panic { last_crossing: second, replicas: deployment.ready() });
             return None;
         };
-        let arrivals: u64 = latest().map(|(pod, count)| count - earlier.get(&pod).unwrap_or(&0)).sum();
-        self.buckets.push_front(arrivals as f64);
+        self.buckets.push_front(arrivals);
         self.buckets.truncate(STABLE_WINDOW as usize);
         second.is_multiple_of(TICK).then(|| self.tick(second, deployment.ready()))
     }

@@ -6,14 +6,17 @@ mod keda;
 mod kpa;
 mod meshscale;
 mod metrics_server;
+pub mod papers;
 mod spelling;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use meshscale_core::{Decision, Mode, Settings, Slo};
 
 use crate::world::{Delivery, DeploymentView, Instruments};
 use crate::{Scenario, Service};
+use papers::Paper;
 pub use spelling::InvalidStrategy;
 
 /// What `--strategy` names.
@@ -45,6 +48,7 @@ pub enum Setup {
         target: f64,
         panic: f64,
     },
+    Paper(Paper),
     /// `budget` is the predicted queueing that it allows, as a share of the SLO's latency.
     Foresight {
         budget: f64,
@@ -87,14 +91,13 @@ impl Strategy {
 impl Setup {
     pub(crate) fn instruments(&self) -> Instruments {
         Instruments {
-            reports: matches!(self, Self::Meshscale { .. }),
+            reports: matches!(self, Self::Meshscale { .. } | Self::Paper(Paper::Printed(_))),
             latency_buckets: matches!(self, Self::Keda { latency: Some(_), .. }),
         }
     }
 
     pub(crate) fn start<'a>(&self, scenario: &'a Scenario) -> Box<dyn Autoscaler + 'a> {
-        // The rate-based rivals are told this, as after a load test.
-        let capacity = |service: &Service| f64::from(service.workers) / service.work.as_secs_f64();
+        // The rate-based rivals are told each pod's capacity, as after a load test.
         match *self {
             Self::Fixed => Box::new(Fixed),
             Self::Meshscale { strategy, ref settings } => {
@@ -104,11 +107,12 @@ impl Setup {
             Self::Keda { target, hold, latency } => EachAlone::start(scenario, |index, service| {
                 let entry = scenario.entries.iter().find(|entry| entry.service == index);
                 let trigger = entry.zip(latency).map(|(entry, latency)| Slo { latency, ..entry.slo });
-                keda::Keda::new(target * capacity(service), trigger, hold)
+                keda::Keda::new(target * service.capacity(), trigger, hold)
             }),
             Self::Kpa { target, panic } => {
-                EachAlone::start(scenario, |_, service| kpa::Kpa::new(target * capacity(service), panic))
+                EachAlone::start(scenario, |_, service| kpa::Kpa::new(target * service.capacity(), panic))
             }
+            Self::Paper(ref paper) => paper.start(scenario),
             Self::Foresight { budget } => Box::new(foresight::Foresight::new(scenario, budget)),
         }
     }
@@ -130,6 +134,19 @@ struct Fixed;
 impl Autoscaler for Fixed {
     fn decide(&mut self, _: u32, _: &[DeploymentView]) -> Vec<(usize, u32)> {
         Vec::new()
+    }
+}
+
+/// Counts a service's arrivals from its pods' totals.
+#[derive(Default)]
+struct Arrivals(Option<BTreeMap<u64, u64>>);
+
+impl Arrivals {
+    /// `None` at the first look.
+    fn since_last_look(&mut self, deployment: &DeploymentView) -> Option<f64> {
+        let latest = || deployment.pods.iter().map(|pod| (pod.serial, pod.counters.arrivals));
+        let earlier = self.0.replace(latest().collect())?;
+        Some(latest().map(|(pod, count)| count - earlier.get(&pod).unwrap_or(&0)).sum::<u64>() as f64)
     }
 }
 

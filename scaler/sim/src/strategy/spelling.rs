@@ -8,10 +8,17 @@ use std::time::Duration;
 use meshscale_core::{Settings, Stage, Strategy as CoreStrategy};
 
 use super::hpa::DEFAULT_HOLD;
+use super::papers::{Ladder, Paper, Printed, Search, Signal};
 use super::{Family, Setup, Strategy};
 use crate::scenario::parse_duration;
 
-const NAMES: &str = "auto, microscaler, hpa, keda, kpa, fixed and foresight";
+const NAMES: &str =
+    "auto, microscaler, hpa, keda, kpa, fixed, foresight, local, global, printed and threshold";
+const SIGNALS: [(Signal, &str); 3] =
+    [(Signal::Reactive, "reactive"), (Signal::Proactive, "proactive"), (Signal::Mixed, "mixed")];
+const SEARCHES: [(Search, &str); 3] =
+    [(Search::Both, "both"), (Search::Bayesian, "bayesian"), (Search::Stepwise, "stepwise")];
+const FORECASTS: [(bool, &str); 2] = [(false, "none"), (true, "ridge")];
 const FAMILIES: [(Family, &str); 4] =
     [(Family::Hpa, "hpa"), (Family::Keda, "keda"), (Family::Kpa, "kpa"), (Family::Foresight, "foresight")];
 
@@ -67,6 +74,31 @@ impl<'a> Options<'a> {
         Ok(self.duration("hold", Duration::ZERO)?.unwrap_or(DEFAULT_HOLD))
     }
 
+    /// The first is the default.
+    fn choice<T: Copy>(&mut self, key: &'static str, choices: &[(T, &str)]) -> Result<T, String> {
+        let text = self.take(key).unwrap_or(choices[0].1);
+        let names = || choices.iter().map(|choice| choice.1).collect::<Vec<_>>().join(", ");
+        let choice = choices.iter().find(|choice| choice.1 == text);
+        choice
+            .map(|choice| choice.0)
+            .ok_or_else(|| format!("`{key}` is `{text}`, and must be one of {}", names()))
+    }
+
+    /// The defaults are the paper's, for its email pipeline.
+    fn ladder(&mut self) -> Result<Ladder, String> {
+        let season = self.take("season").map_or(Ok(Duration::from_secs(86_400)), parse_duration)?.as_secs();
+        if !(60..=crate::limits::DURATION.as_secs()).contains(&season) {
+            return Err("`season` must be from 1m to 31days".into());
+        }
+        Ok(Ladder {
+            signal: self.choice("signal", &SIGNALS)?,
+            margin: self.number("margin", 0.0..=1e6)?.unwrap_or(20.0),
+            band: self.number("band", 0.0..=1e6)?.unwrap_or(10.0),
+            step: self.number("step", 0.1..=1e6)?.unwrap_or(90.0),
+            season_seconds: season as u32,
+        })
+    }
+
     fn finish(self, name: &str) -> Result<(), String> {
         match self.unused.first() {
             None => Ok(()),
@@ -111,6 +143,16 @@ fn parse_setup(name: &str, options: &str) -> Result<Setup, String> {
             panic: options.number("panic", 1.1..=10.0)?.unwrap_or(2.0),
         },
         "foresight" => Setup::Foresight { budget: options.number("budget", 0.01..=100.0)?.unwrap_or(0.25) },
+        "local" => Setup::Paper(Paper::Local(options.ladder()?)),
+        "global" => Setup::Paper(Paper::Global(options.ladder()?)),
+        "printed" => Setup::Paper(Paper::Printed(Printed {
+            search: options.choice("search", &SEARCHES)?,
+            floor: options.number("floor", 0.0..=1.0)?.unwrap_or(0.5),
+        })),
+        "threshold" => Setup::Paper(Paper::Threshold {
+            target: options.target()?,
+            forecasts: options.choice("forecast", &FORECASTS)?,
+        }),
         _ => return Err(format!("`{name}` is not a strategy; the strategies are {NAMES}")),
     };
     options.finish(name).map(|()| setup)
@@ -185,6 +227,30 @@ impl fmt::Display for Setup {
                 )
             }
             Self::Kpa { target, panic } => write!(formatter, "kpa:target={target},panic={panic}"),
+            Self::Paper(paper @ (Paper::Local(ladder) | Paper::Global(ladder))) => {
+                let name = if matches!(paper, Paper::Local(_)) { "local" } else { "global" };
+                let Ladder { signal, margin, band, step, season_seconds } = *ladder;
+                write!(
+                    formatter,
+                    "{name}:signal={},margin={margin},band={band},step={step}",
+                    SIGNALS[signal as usize].1
+                )?;
+                if signal == Signal::Reactive {
+                    Ok(())
+                } else {
+                    write!(formatter, ",season={season_seconds}s")
+                }
+            }
+            Self::Paper(Paper::Printed(Printed { search, floor })) => {
+                write!(formatter, "printed:search={},floor={floor}", SEARCHES[*search as usize].1)
+            }
+            Self::Paper(Paper::Threshold { target, forecasts }) => {
+                write!(
+                    formatter,
+                    "threshold:target={target},forecast={}",
+                    FORECASTS[usize::from(*forecasts)].1
+                )
+            }
             Self::Foresight { budget } => write!(formatter, "foresight:budget={budget}"),
         }
     }
@@ -206,6 +272,10 @@ mod tests {
             "keda:target=0.5,hold=60s,latency=0.2s",
             "kpa:target=0.7,panic=1.1",
             "kpa:tuned",
+            "global:signal=mixed,margin=20,band=10,step=90,season=600s",
+            "local:signal=reactive,margin=5,band=1,step=90",
+            "printed:search=stepwise,floor=0",
+            "threshold:target=0.7,forecast=ridge",
             "foresight",
             "foresight:budget=0.3",
         ] {

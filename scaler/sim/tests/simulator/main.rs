@@ -1,6 +1,8 @@
 //! The simulator as an instrument: it must be right before anything that it measures can be.
 
 mod faults;
+mod papers;
+mod planning;
 mod queueing;
 mod refusals;
 mod report;

@@ -1,13 +1,14 @@
 //! Reads a request-rate trace from CSV, as Grafana or a spreadsheet exports it.
 
-mod cells;
+use std::path::Path;
 
+use super::limits;
 use super::load::Point;
-use cells::{DateOrder, DecimalMark};
+use crate::sheet::cells::{self, DateOrder};
+use crate::sheet::{
+    Cell, Row, SAMPLE_ROWS, SEPARATORS, read_either_way, read_numbers, read_text, rows, shortened,
+};
 
-/// The layout is judged from this many rows.
-const SAMPLE_ROWS: usize = 200;
-const SEPARATORS: [u8; 5] = *b" |,\t;";
 const TIME_WORDS: [&str; 7] = ["time", "timestamp", "date", "datetime", "epoch", "elapsed", "t"];
 const RATE_WORDS: [&str; 7] = ["rps", "qps", "rate", "req", "requests", "load", "value"];
 const TIME_UNITS: [(&[&str], f64); 5] = [
@@ -19,13 +20,9 @@ const TIME_UNITS: [(&[&str], f64); 5] = [
 ];
 const NO_DATA: &str = "no row has both a time and a rate, as `60,125.5` or `2024-03-14T10:00:00Z,125.5` does";
 
-/// A line's number and its text, or its cells.
-type Cell = (u64, String);
-type Row = (u64, Vec<String>);
-
-pub(super) fn parse(text: &str, column: Option<&str>) -> Result<Vec<Point>, String> {
-    // The reader counts only line feeds.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+/// Seconds and requests a second, in order of time. `column` names the series, where there are several.
+pub fn read_trace(path: &Path, column: Option<&str>) -> Result<Vec<Point>, String> {
+    let text = read_text(path, limits::TRACE_BYTES).map_err(|error| error.to_string())?;
     let sample = |separator| rows(&text, separator).take(SAMPLE_ROWS).collect::<Vec<_>>();
     let data_rows = |&separator: &u8| sample(separator).iter().filter(|row| is_data(&row.1)).count();
     let separator = SEPARATORS.into_iter().max_by_key(data_rows).unwrap_or(b',');
@@ -70,27 +67,8 @@ pub(super) fn parse(text: &str, column: Option<&str>) -> Result<Vec<Point>, Stri
     Ok(points.into_iter().map(|(point, _)| point).collect())
 }
 
-/// The rows that hold anything, without their trailing empty cells.
-fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
-    let mut reader = csv::ReaderBuilder::new();
-    reader.delimiter(separator).has_headers(false).flexible(true);
-    reader.from_reader(text.as_bytes()).into_records().flatten().filter_map(move |record| {
-        let mut cells: Vec<_> = record.iter().map(|cell| cell.trim().trim_matches('"').to_owned()).collect();
-        cells.retain(|cell| separator != b' ' || !cell.is_empty());
-        cells.truncate(cells.iter().rposition(|cell| !cell.is_empty())? + 1);
-        // A record's position is where reading began, which is before any empty lines.
-        let start = record.position()?;
-        let empty_lines = text.bytes().skip(start.byte() as usize).take_while(|&byte| byte == b'\n').count();
-        Some((start.line() + empty_lines as u64, cells))
-    })
-}
-
 fn is_data(row: &[String]) -> bool {
     row.iter().filter(|cell| cells::is_number(cell) || cells::is_moment(cell)).count() >= 2
-}
-
-fn shortened(text: &str) -> String {
-    text.chars().take(60).collect::<String>().replace(char::is_control, " ")
 }
 
 struct Layout {
@@ -167,45 +145,6 @@ impl Layout {
             rate,
         })
     }
-}
-
-/// Reads a column in two ways. It must make sense in only one of them, or come to the same in both.
-fn read_either_way<Way: Copy>(
-    column: &[Cell],
-    ways: [Way; 2],
-    read: impl Fn(&str, Way) -> Option<f64>,
-    what: &str,
-    advice: &str,
-    finish: impl Fn(Vec<f64>) -> Vec<f64>,
-) -> Result<Vec<f64>, String> {
-    let read_all = |way| {
-        column.iter().map(|cell| read(&cell.1, way).ok_or(cell)).collect::<Result<Vec<_>, _>>().map(&finish)
-    };
-    match ways.map(read_all) {
-        [Ok(first), Ok(second)] => match (0..first.len()).find(|&index| first[index] != second[index]) {
-            Some(index) => Err(format!(
-                "line {}: `{}` can be read in two ways: {advice}",
-                column[index].0, column[index].1
-            )),
-            None => Ok(first),
-        },
-        [Ok(values), Err(_)] | [Err(_), Ok(values)] => Ok(values),
-        [Err(first), Err(second)] => {
-            let (line, text) = first.max(second);
-            Err(format!(
-                "line {line}: `{}` is not {what}, or is not spelt as the others are",
-                shortened(text)
-            ))
-        }
-    }
-}
-
-fn read_numbers(column: &[Cell], separator: u8, what: &str) -> Result<Vec<f64>, String> {
-    // Where the decimal mark is a comma, spreadsheets separate cells with semicolons.
-    let may_use_commas = separator == b';' || column.iter().any(|cell| cell.1.contains(','));
-    let marks = [DecimalMark::Point, if may_use_commas { DecimalMark::Comma } else { DecimalMark::Point }];
-    let advice = "write numbers with no thousands separator, and a point for decimals between commas";
-    read_either_way(column, marks, cells::number, what, advice, |values| values)
 }
 
 /// Seconds stay as they are. Dates and epoch times count from the earliest.

@@ -9,35 +9,35 @@ const RATE_UNITS: [&str; 7] = ["req/s", "reqps", "rps", "qps", "ops/s", "c/s", "
 const MULTIPLES: [(&str, f64); 3] = [("K", 1e3), ("k", 1e3), ("Mil", 1e6)];
 
 #[derive(Clone, Copy)]
-pub(super) enum DecimalMark {
+pub(crate) enum DecimalMark {
     Point,
     Comma,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum DateOrder {
+pub(crate) enum DateOrder {
     DayFirst,
     MonthFirst,
 }
 
-pub(super) fn is_gap(text: &str) -> bool {
+pub(crate) fn is_gap(text: &str) -> bool {
     GAPS.iter().any(|gap| text.eq_ignore_ascii_case(gap))
 }
 
-pub(super) fn is_number(text: &str) -> bool {
+pub(crate) fn is_number(text: &str) -> bool {
     number(text, DecimalMark::Point).or_else(|| number(text, DecimalMark::Comma)).is_some()
 }
 
-pub(super) fn is_moment(text: &str) -> bool {
+pub(crate) fn is_moment(text: &str) -> bool {
     !is_number(text)
         && moment(text, DateOrder::DayFirst).or_else(|| moment(text, DateOrder::MonthFirst)).is_some()
 }
 
-pub(super) fn is_clock(text: &str) -> bool {
+pub(crate) fn is_clock(text: &str) -> bool {
     clock(text).is_some()
 }
 
-pub(super) fn number(text: &str, mark: DecimalMark) -> Option<f64> {
+pub(crate) fn number(text: &str, mark: DecimalMark) -> Option<f64> {
     let text = RATE_UNITS.iter().find_map(|unit| text.strip_suffix(unit)).unwrap_or(text).trim_end();
     let multiple = MULTIPLES.iter().find_map(|&(suffix, factor)| Some((text.strip_suffix(suffix)?, factor)));
     let (text, factor) = multiple.unwrap_or((text, 1.0));
@@ -56,8 +56,17 @@ pub(super) fn number(text: &str, mark: DecimalMark) -> Option<f64> {
     Some(plain.parse::<f64>().ok()? * factor).filter(|number| number.is_finite())
 }
 
+/// An amount of memory, such as `512Mi` or `16 GB`.
+pub(crate) fn bytes(text: &str) -> Result<u64, String> {
+    // Kubernetes reads a final `m` as thousandths, and a bare number as bytes: neither is ever meant.
+    let size =
+        text.trim().parse::<bytesize::ByteSize>().ok().filter(|_| !text.ends_with('m') && !is_number(text));
+    size.map(|size| size.as_u64())
+        .ok_or_else(|| format!("`{text}` is not an amount of memory, such as 512Mi or 16Gi"))
+}
+
 /// Seconds since some fixed time. One with no offset is read as UTC.
-pub(super) fn moment(text: &str, order: DateOrder) -> Option<f64> {
+pub(crate) fn moment(text: &str, order: DateOrder) -> Option<f64> {
     let text = text.strip_suffix(" UTC").unwrap_or(text);
     if let Ok(timestamp) = text.parse::<Timestamp>() {
         return Some(timestamp.as_duration().as_secs_f64());

@@ -1,0 +1,132 @@
+//! A scenario from what a running scaler has learned, at the load that it sees now.
+
+use std::fmt::Write;
+
+use indexmap::IndexSet;
+use meshscale_core::{CallEvidence, Decision, Evidence, WorkloadId};
+
+/// A caller's latency includes its callees', so the spread of its own work is not seen.
+const USUAL_CV: f64 = 0.7;
+/// The 90th percentile of a normal distribution, in standard deviations.
+const P90_DEVIATIONS: f64 = 1.2816;
+
+/// The application under `entry`, which may be left out where only one workload takes outside load under an SLO.
+pub fn scenario_yaml(decisions: &[Decision], entry: Option<&str>) -> Result<String, String> {
+    let graph = Graph(decisions.iter().map(|decision| (&decision.workload, decision)).collect());
+    let under_slo: Vec<&Decision> = decisions.iter().filter(|it| !it.evidence.slos.is_empty()).collect();
+    let behind_an_slo: IndexSet<_> =
+        under_slo.iter().flat_map(|it| graph.reach(&it.workload).into_iter().skip(1)).collect();
+    let is_wanted = |decision: &&&Decision| match entry {
+        Some(name) => decision.workload.to_string() == name || &*decision.workload.name == name,
+        None => !behind_an_slo.contains(&decision.workload),
+    };
+    let [&first] = under_slo.iter().filter(is_wanted).collect::<Vec<_>>()[..] else {
+        let names: Vec<_> = under_slo.iter().take(20).map(|decision| decision.workload.to_string()).collect();
+        return Err(match names.is_empty() {
+            true => "no workload has an SLO".into(),
+            false => format!("choose one `--entry` among the workloads with an SLO: {}", names.join(", ")),
+        });
+    };
+
+    // Other entries count if they share a service with it.
+    let own = graph.reach(&first.workload);
+    let shares = |other: &&Decision| {
+        other.workload != first.workload && !graph.reach(&other.workload).is_disjoint(&own)
+    };
+    let entries: Vec<_> = [first].into_iter().chain(under_slo.iter().copied().filter(shares)).collect();
+    let members: IndexSet<_> = entries.iter().flat_map(|entry| graph.reach(&entry.workload)).collect();
+    let is_one_namespace = members.iter().all(|id| id.namespace == first.workload.namespace);
+    let name = |id: &WorkloadId| {
+        format!("{:?}", if is_one_namespace { id.name.to_string() } else { id.to_string() })
+    };
+
+    let mut targets = Vec::new();
+    for entry in entries {
+        let from_member = |id: &&WorkloadId| {
+            let caller = &graph.0[id].evidence;
+            let calls = caller.calls.iter().filter(|call| call.to == entry.workload);
+            caller.rate.unwrap_or(0.0) * calls.map(|call| call.per_request).sum::<f64>()
+        };
+        let outside =
+            (entry.evidence.rate.unwrap_or(0.0) - members.iter().map(from_member).sum::<f64>()).max(0.0);
+        // An entry of a scenario has one target, so this takes the one furthest out in the tail.
+        let slos = entry.evidence.slos.iter().map(|status| status.slo);
+        targets.extend(slos.max_by(|a, b| a.percentile.total_cmp(&b.percentile)).map(|slo| {
+            let (service, percentile, latency) =
+                (name(&entry.workload), slo.percentile, slo.latency.as_micros());
+            [
+                format!("slo: {{service: {service}, percentile: {percentile}, latency: {latency}us}}"),
+                format!("load: {{rps: {outside:.2}}}"),
+            ]
+        }));
+    }
+    let further: Vec<_> = targets[1..].iter().map(|keys| format!("{{{}}}", keys.join(", "))).collect();
+    let mut yaml =
+        format!("duration: 10m\n{}\nentries: [{}]\nservices:\n", targets[0].join("\n"), further.join(", "));
+    for id in members {
+        let decision = graph.0[id];
+        let pod = pod(&decision.evidence)
+            .ok_or_else(|| format!("the scaler has not yet learned the capacity of {id}"))?;
+        let calls: Vec<_> = graph.calls(id).collect();
+        let (replicas, steps) = (decision.replicas.max(1), steps(&calls, name));
+        write!(yaml, "  {}:\n{pod}    replicas: {{initial: {replicas}}}\n    calls: [{steps}]\n", name(id))
+            .ok();
+    }
+    Ok(yaml)
+}
+
+struct Graph<'a>(std::collections::BTreeMap<&'a WorkloadId, &'a Decision>);
+
+impl<'a> Graph<'a> {
+    /// The time in a callee of unknown capacity is already in its caller's `outside_delay`.
+    fn calls(&self, id: &WorkloadId) -> impl Iterator<Item = &'a CallEvidence> {
+        let is_known = |call: &&CallEvidence| {
+            self.0.get(&call.to).is_some_and(|it| it.evidence.capacity_per_pod.is_some())
+        };
+        self.0[id].evidence.calls.iter().filter(is_known)
+    }
+
+    /// It comes first.
+    fn reach(&self, start: &'a WorkloadId) -> IndexSet<&'a WorkloadId> {
+        let (mut reached, mut next) = (IndexSet::from([start]), 0);
+        while let Some(&id) = reached.get_index(next) {
+            reached.extend(self.calls(id).map(|call| &call.to));
+            next += 1;
+        }
+        reached
+    }
+}
+
+fn pod(evidence: &Evidence) -> Option<String> {
+    let (workers, own_time) = (evidence.workers?, evidence.own_time?);
+    let work =
+        if evidence.holds_workers { own_time } else { f64::from(workers) / evidence.capacity_per_pod? };
+    let delay = (own_time - work).max(0.0) + evidence.outside_delay;
+    let power = evidence.unloaded_service_power.filter(|_| evidence.callees.is_empty());
+    let cv = power.map_or(USUAL_CV, |power| (power.ln() / P90_DEVIATIONS).powi(2).exp_m1().sqrt().min(3.0));
+    let (work, delay) = ((work * 1e6).max(1.0), delay * 1e6);
+    let (cpu, startup, blocking) =
+        (evidence.cores_per_pod.max(0.001), evidence.startup.unwrap_or(15.0), evidence.holds_workers);
+    Some(format!(
+        "    work: {work:.0}us\n    cv: {cv:.2}\n    delay: {delay:.0}us\n    workers: {workers}\n    \
+         blocking: {blocking}\n    cpu: {cpu}\n    startup: {startup:.0}s\n"
+    ))
+}
+
+/// Calls that a request often does not wait for overlap with others, and so make one parallel step.
+fn steps(calls: &[&CallEvidence], name: impl Fn(&WorkloadId) -> String) -> String {
+    let waits: f64 = calls.iter().map(|call| call.awaited).sum();
+    let overlaps = |call: &CallEvidence| call.awaited < 0.9 * call.per_request;
+    // With one wait in all, the call that always ends last belongs to the group as well.
+    let is_one_group = waits < 1.1 && calls.iter().any(|call| overlaps(call));
+    let written = |is_parallel: bool| -> Vec<String> {
+        let chosen = calls.iter().filter(|call| (is_one_group || overlaps(call)) == is_parallel);
+        chosen
+            .map(|call| format!("{{to: {}, count: {:.3}, cycle: true}}", name(&call.to), call.per_request))
+            .collect()
+    };
+    let group = Some(written(true))
+        .filter(|group| !group.is_empty())
+        .map(|group| format!("{{parallel: [{}]}}", group.join(", ")));
+    group.into_iter().chain(written(false)).collect::<Vec<_>>().join(", ")
+}
