@@ -241,10 +241,15 @@ impl Scenario {
     }
 
     fn check_size(&self) -> Result<(), String> {
-        let pods: u32 = self.services.iter().map(|service| service.initial_replicas).sum();
+        let peak = self.entries[0].peak();
+        let at_peak = |(service, calls): (&Service, f64)| {
+            (peak * calls / service.capacity())
+                .clamp(service.initial_replicas.into(), service.max_replicas.into())
+        };
+        let pods: f64 = self.services.iter().zip(self.calls_per_request()).map(at_peak).sum();
         let sizes = [
             ("requests", self.expected_requests(), limits::REQUESTS),
-            ("pod-seconds", f64::from(pods) * f64::from(self.seconds), limits::POD_SECONDS),
+            ("pod-seconds", pods * f64::from(self.seconds), limits::POD_SECONDS),
         ];
         match sizes.into_iter().find(|(_, size, limit)| size > limit) {
             Some((unit, size, limit)) => Err(format!(

@@ -208,3 +208,28 @@ impl<'a> World<'a> {
         self.scenario.entries.iter().position(is_drawn).unwrap_or(0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use meshscale_report::Report;
+
+    use super::*;
+
+    /// Reports reach the core without being encoded, so this shows that the live scaler would take them.
+    #[test]
+    fn reports_pass_the_wire_formats_checks_and_count_every_request() {
+        let scenario = Scenario::parse("example", crate::EXAMPLE, std::path::Path::new("")).unwrap();
+        let mut world = World::new(&scenario, Instruments { reports: true, ..Instruments::default() });
+        let mut reported = 0;
+        for _ in 0..60 {
+            world.begin_second();
+            world.run_second(|Delivery { sender, report, .. }| {
+                reported += if matches!(sender, Sender::Service(0)) { report.inbound.arrivals } else { 0 };
+                assert_eq!(Report::from_bytes(&report.to_bytes()), Ok(report));
+            });
+        }
+        let arrived: u64 =
+            world.deployments[0].pods.iter().map(|&pod| world.pods[pod].counters.arrivals).sum();
+        assert!((arrived * 58 / 60..=arrived).contains(&reported), "{reported} of {arrived}");
+    }
+}
