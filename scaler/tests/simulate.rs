@@ -101,6 +101,9 @@ fn a_failure_names_its_file_and_cause() {
         ("bench --meshes 9-1", "such as 1-30"),
     ] {
         let message = meshscale(&folder, arguments).unwrap_err();
-        assert!(message.contains(cause), "{arguments}: {message}");
+        assert!(
+            message.matches(cause).count() == 1 && message.matches("error: ").count() == 1,
+            "{arguments}: {message}"
+        );
     }
 }

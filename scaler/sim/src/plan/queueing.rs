@@ -61,14 +61,13 @@ fn simulate(scenario: &Scenario) -> Score {
 
 impl<'a> Planner<'a> {
     pub fn new(scenario: &'a Scenario, highest_rate: f64) -> Result<Self, String> {
-        let model = |(service, held): (&crate::Service, f64)| PodModel {
+        let model = |service: &crate::Service| PodModel {
             workers: service.workers,
-            hold_time: if service.is_blocking { held } else { service.work.as_secs_f64() },
+            hold_time: service.work.as_secs_f64() + service.blocked_seconds,
             wait_factor: (1.0 + service.cv.powi(2)) / 2.0,
         };
-        let models: Vec<_> = scenario.services.iter().zip(mean_latencies(scenario)).map(model).collect();
-        let mut services = table_of(scenario);
-        services.iter_mut().zip(&models).for_each(|(service, model)| service.capacity = model.capacity());
+        let models: Vec<_> = scenario.services.iter().map(model).collect();
+        let services = table_of(scenario);
         let total = |part: &dyn Fn(&Sizing) -> f64| services.iter().map(part).sum::<f64>();
         if total(&|it| it.calls_per_request * highest_rate) > MOST_REQUESTS_A_SECOND
             || total(&|it| it.utilisation(1, highest_rate)) > MOST_PODS
@@ -208,23 +207,4 @@ impl<'a> Planner<'a> {
         }
         ranking
     }
-}
-
-/// By service, with no queueing. Each round takes in one more tier of callees.
-fn mean_latencies(scenario: &Scenario) -> Vec<f64> {
-    let mut latencies = vec![0.0; scenario.services.len()];
-    for _ in 0..latencies.len().max(50) {
-        let latency = |service: &crate::Service| {
-            let step = |step: &crate::Step| {
-                let count = |count: f64| if step.is_parallel { count.min(1.0) } else { count };
-                service.calls[step.calls.clone()]
-                    .iter()
-                    .map(|call| count(call.count) * latencies[call.to])
-                    .fold(0.0, f64::max)
-            };
-            (service.work + service.delay).as_secs_f64() + service.steps.iter().map(step).sum::<f64>()
-        };
-        latencies = scenario.services.iter().map(latency).collect();
-    }
-    latencies
 }

@@ -81,7 +81,7 @@ impl Scale {
             }
             Self::Logarithmic => {
                 let all: Vec<f64> =
-                    round(if highest > 30.0 * lowest { &[1.0] } else { &[1.0, 2.0, 5.0] }).collect();
+                    round(if highest > 20.0 * lowest { &[1.0, 3.0] } else { &[1.0, 2.0, 5.0] }).collect();
                 let below = |value| all.partition_point(|&tick| tick <= value).clamp(1, all.len() - 1) - 1;
                 all[below(lowest.min(highest))..=below(highest) + 1].to_vec()
             }

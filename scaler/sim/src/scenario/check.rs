@@ -34,7 +34,7 @@ pub enum InvalidScenario {
     #[error(transparent)]
     Unreadable(#[from] std::io::Error),
     #[error("{}", .0.render_with_formatter(&serde_saphyr::UserMessageFormatter).trim_start_matches("error: "))]
-    Syntax(#[from] Box<serde_saphyr::Error>),
+    Syntax(Box<serde_saphyr::Error>),
     #[error("line {line}: {cause}")]
     Value { line: u64, cause: String },
 }

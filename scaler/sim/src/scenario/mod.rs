@@ -72,6 +72,8 @@ pub struct Service {
     pub steps: Vec<Step>,
     /// A request keeps its worker while it waits for callees.
     pub is_blocking: bool,
+    /// For how long, in seconds, when nothing queues. Zero unless it is blocking.
+    pub blocked_seconds: f64,
     pub mode: Mode,
     pub has_sidecar: bool,
     pub cold_for: Duration,
@@ -125,9 +127,9 @@ impl Entry {
 }
 
 impl Service {
-    /// Requests a second that keep a pod's workers fully busy with its own work: the paper's MCL.
+    /// Requests a second that keep a pod's workers fully occupied: the paper's MCL.
     pub fn capacity(&self) -> f64 {
-        f64::from(self.workers) / self.work.as_secs_f64()
+        f64::from(self.workers) / (self.work.as_secs_f64() + self.blocked_seconds)
     }
 }
 
@@ -145,7 +147,8 @@ impl Scenario {
                 "the file is empty; `meshscale simulate --print-scenario` prints one to start from".into();
             return Err(InvalidScenario::Value { line: 1, cause });
         }
-        let file: ScenarioFile = serde_saphyr::from_str(yaml).map_err(Box::new)?;
+        let file: ScenarioFile =
+            serde_saphyr::from_str(yaml).map_err(|error| InvalidScenario::Syntax(error.into()))?;
         let run_seconds = seconds("duration", &file.duration, 1)?;
         let warmup_seconds = file.warmup.as_ref().map_or(Ok(0), |warmup| seconds("warmup", warmup, 0))?;
         if warmup_seconds >= run_seconds {

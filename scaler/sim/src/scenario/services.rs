@@ -61,6 +61,10 @@ pub(super) fn resolve(files: &IndexMap<Name, ServiceFile>, names: &Names) -> Che
     for start in 0..services.len() {
         refuse_cycles(&mut vec![start], &edges, &mut is_clear, &services)?;
     }
+    let latencies = mean_latencies(&services);
+    for (service, latency) in services.iter_mut().zip(latencies).filter(|(service, _)| service.is_blocking) {
+        service.blocked_seconds = latency - service.work.as_secs_f64();
+    }
     Ok(services)
 }
 
@@ -104,6 +108,7 @@ fn resolve_service(name: &Name, file: &ServiceFile) -> Checked<Service> {
         calls: Vec::new(),
         steps: Vec::new(),
         is_blocking: file.blocking,
+        blocked_seconds: 0.0,
         mode: if has_sidecar { file.mode.unwrap_or(Mode::Auto) } else { Mode::Off },
         has_sidecar,
         cold_for: cold.map_or(Ok(Duration::ZERO), |cold| positive_wait("for", &cold.lasting))?,
@@ -174,4 +179,25 @@ fn refuse_cycles(
     }
     is_clear[here] = true;
     Ok(())
+}
+
+/// By service, with no queueing. Each round takes in one more tier of callees.
+fn mean_latencies(services: &[Service]) -> Vec<f64> {
+    let mut latencies = vec![0.0; services.len()];
+    for _ in 0..latencies.len().max(50) {
+        let latency = |service: &Service| {
+            let step = |step: &Step| {
+                let count = |count: f64| if step.is_parallel { count.min(1.0) } else { count };
+                service.calls[step.calls.clone()]
+                    .iter()
+                    .map(|call| count(call.count) * latencies[call.to])
+                    .fold(0.0, f64::max)
+            };
+            // A cycle that never dies out has no finite latency.
+            ((service.work + service.delay).as_secs_f64() + service.steps.iter().map(step).sum::<f64>())
+                .min(1e6)
+        };
+        latencies = services.iter().map(latency).collect();
+    }
+    latencies
 }

@@ -39,7 +39,12 @@ impl Sheet {
         };
         // Markdown's rule and its code fence hold no letter or digit.
         let has_content = |row: &Row| row.1.iter().any(|cell| cell.contains(char::is_alphanumeric));
-        let rows: Vec<_> = rows(&text, separator).skip(index + 1).filter(has_content).collect();
+        let mut rows: Vec<_> = rows(&text, separator).skip(index + 1).filter(has_content).collect();
+        rows.pop_if(|last| {
+            last.1
+                .iter()
+                .any(|cell| ["total", "totals", "sum"].iter().any(|word| cell.eq_ignore_ascii_case(word)))
+        });
         if let Some((line, _)) = rows.iter().find(|row| row.1.len() > header.len()) {
             return Err(format!("line {line} has more cells than the header"));
         }

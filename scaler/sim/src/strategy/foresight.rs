@@ -51,9 +51,13 @@ impl<'a> Foresight<'a> {
         let Scenario { services, entries, demand, seconds, .. } = self.scenario;
         let service = &services[index];
         let horizon = (second + service.startup.as_secs_f64().ceil() as u32).min(seconds - 1);
+        // A blocked worker also waits out its callees' queues, which the budget bounds.
+        let queueing = self.budget * entries[0].slo.latency.as_secs_f64();
+        let blocked = service.blocked_seconds + queueing.min(service.blocked_seconds);
         let at = |second| {
             let phase = demand.at(second);
-            (phase.rate(entries, index, second) * phase.work[index], phase.work[index])
+            let held = phase.work[index] + blocked;
+            (phase.rate(entries, index, second) * held, held)
         };
         let busier = |first: (f64, f64), next: (f64, f64)| if next.0 > first.0 { next } else { first };
         let (busy_workers, work) = (second..=horizon).map(at).fold((0.0, 0.0), busier);

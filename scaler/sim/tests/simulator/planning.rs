@@ -32,7 +32,7 @@ fn increments(name: &str, table: &str, rates: &[f64]) -> Vec<Vec<u32>> {
 fn the_mcl_model_gives_the_papers_tables() {
     let email =
         "service,MCL,MF\nreceiver,116,1\nparser,110,1\nheader link and text,unlimited,1\nsentiment,100,2.5
-virus,120,2\nattachments and image,231,1.5\nnsfw and recognizer,90,1.5\nanalyser,300,5";
+virus,120,2\nattachments and image,231,1.5\nnsfw and recognizer,90,1.5\nanalyser,300,5\nTotal,1067,15.5";
     let (light, heavy) = ([1, 1, 0, 1, 1], [1, 1, 2, 1, 2]);
     let printed = [light, light, [1, 0, 0, 0, 0], [2, 1, 3, 2, 2], heavy, [1, 0, 1, 0, 1], heavy, heavy];
     assert_eq!(increments("email.csv", email, &[60.0, 120.0, 210.0, 300.0, 390.0]), printed);

@@ -19,6 +19,15 @@ fn each_rival_settles_at_its_target_within_its_bounds_and_leaves_a_pinned_servic
 }
 
 #[test]
+fn the_capacity_that_rivals_are_told_counts_the_time_that_a_worker_is_blocked() {
+    let rest = "a: {work: 2ms, workers: 4, blocking: true, calls: [{to: b}]}\n  b: {work: 38ms, workers: 99}\nwarmup: 3m";
+    for strategy in ["keda", "kpa", "foresight"] {
+        let score = run(strategy, &mesh(400, "rps: 500", rest)).score;
+        assert!(score.violation_seconds == 0 && score.services["a"].final_replicas > 5, "{score:?}");
+    }
+}
+
+#[test]
 fn kedas_latency_trigger_buys_replicas_for_a_slow_dependency() {
     let yaml = mesh(300, "rps: 50", "a: {work: 10ms}\nevents: [{at: 60s, service: a, delay: 400ms}]");
     let peak = |strategy| run(strategy, &yaml).score.services["a"].peak_replicas;
