@@ -59,7 +59,7 @@ impl Objective {
     pub fn risk(&self, waits: Waits) -> f64 {
         let (latency, queue_share) = self.modelled(waits);
         let belief = self.correction.at(queue_share);
-        let scatter = self.correction.noise(queue_share, self.tail_requests).hypot(1.0 * belief.deviation);
+        let scatter = self.correction.noise(queue_share, self.tail_requests).hypot(belief.deviation);
         let gap = (latency / self.target).ln() + belief.mean;
         if gap < 0.0 { 1.0 / (1.0 + (-LOGISTIC_SCALE * gap / scatter).exp()) } else { 0.5 + 2.0 * gap }
     }

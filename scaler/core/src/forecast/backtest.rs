@@ -66,6 +66,7 @@ impl Backtest {
         // At a trickle, one pod is enough whatever the ratios.
         let trickle = 0.05 * mean_level + 1.0;
         for ((records, predicted), lowest) in self.records.iter_mut().zip(predictions).zip(lowest) {
+            let load = load * (load / (lowest.max(lowest_level) + trickle)).clamp(1.0, 2.0).powf(0.0);
             for (record, margin) in records.iter_mut().zip(MARGINS) {
                 let strain = load / ((margin * lowest).max(outlook.floor(lowest_level)) + trickle / 5.0);
                 let shortfall = 1.0 - saturated / strain.max(0.1);

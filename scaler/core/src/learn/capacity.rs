@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::delay::Delay;
+use super::lightest::Lightest;
 use super::queueing::{PodModel, WaitFit, WaitSample};
 use super::ratio::{Ratio, Tuning};
 use super::sample::{WarmSample, busy_and_queued};
@@ -74,6 +75,7 @@ pub(super) struct Capacity {
     hold_time: Ratio,
     waits: WaitFit,
     usual: Option<Usual>,
+    lightest: Lightest,
     /// When the cost last changed, or a disturbance was last seen.
     unsettled: Time,
     rounds: u32,
@@ -188,6 +190,14 @@ impl Capacity {
     /// Congestion, here or in a callee, misleads the fit, and a count that is too high is the dangerous error.
     /// So while it lasts the count can only fall.
     fn refit(&mut self, sample: &WarmSample, conditions: Conditions, is_known: bool) {
+        let holds_workers = self.fit.shape.holds_workers;
+        let seconds_in_pods = busy_and_queued(sample.tally.rows(holds_workers), u32::MAX).0;
+        self.lightest.add(seconds_in_pods, sample.tally.served(holds_workers), sample.pod_seconds);
+        if let Some(least) =
+            self.lightest.exceeded_by(1.3).filter(|_| !self.fit.is_bounded && !self.delay.is_found())
+        {
+            self.fit.rule_out_slower_than(1.15 * least);
+        }
         let congested = self.usual.filter(|usual| self.fit.recent_latency() > CONGESTED * usual.latency);
         let Some(usual) = congested else {
             self.delay = Delay::default();
@@ -199,17 +209,22 @@ impl Capacity {
             }
             return self.fit.add_evidence(
                 sample,
-                (is_due && conditions.may_probe || !is_known) && !conditions.may_be_short,
+                (is_due && conditions.may_probe || !is_known)
+                    && !conditions.may_be_short
+                    && self.lightest.exceeded_by(1.1).is_none(),
             );
         };
         self.fit.drop_pools();
-        if self.fit.recent_time_in_pod() > 2.0 * usual.time_in_pod {
+        let has_more_load = self.fit.recent_rate_per_pod() > 1.05 * usual.rate_per_pod;
+        if self.fit.recent_time_in_pod() > 2.0 * usual.time_in_pod
+            && (!has_more_load || self.delay.is_found())
+        {
             self.delay.add(sample, self.fit.shape, self.fit.recent_time_in_pod());
         } else {
             self.delay = Delay::default();
         }
         // More load, and not a dearer request, made the queue: so a request costs what it did.
-        if self.fit.recent_rate_per_pod() > 1.05 * usual.rate_per_pod && !self.delay.is_found() {
+        if has_more_load && !self.delay.is_found() {
             self.fit.rule_out_slower_than(1.15 * usual.time_in_pod);
         }
     }

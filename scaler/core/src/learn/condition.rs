@@ -117,7 +117,7 @@ impl Condition {
         {
             (self.trial, self.futile) = (None, None);
         }
-        if self.has_cold_pods || self.skew.is_some() {
+        if self.skew.is_some() {
             self.trial = None;
             return;
         }
@@ -131,9 +131,12 @@ impl Condition {
             *trial = here;
         } else if growth >= 0.4 {
             trial.rounds_since_growth += 1;
-            if self.throughput > trial.throughput * (1.0 + 0.2 * growth.min(1.0)) {
+            let is_over = trial.rounds_since_growth >= TRIAL_ROUNDS;
+            if self.throughput > trial.throughput * (1.0 + 0.2 * growth.min(1.0))
+                || is_over && self.has_cold_pods
+            {
                 *trial = here;
-            } else if trial.rounds_since_growth >= TRIAL_ROUNDS {
+            } else if is_over {
                 self.futile = Some((trial.pods.max(1), now));
             }
         }

@@ -5,6 +5,7 @@ mod capacity;
 mod condition;
 mod delay;
 mod evidence;
+mod lightest;
 mod queueing;
 mod ratio;
 mod sample;
@@ -120,8 +121,8 @@ impl Learned {
             self.has_served |= round.inbound(|traffic| traffic.successes() + traffic.streams) > Some(0.0);
         }
         let sample = WarmSample::of(round);
-        // The metrics API is a second witness: pods that use all their CPU have no hidden workers to find.
-        let cpu_is_full = workload.cores_used > Some(0.95 * workload.cores_per_pod * f64::from(round.ready));
+        // The metrics API is a second witness: pods that use nearly all their CPU have no hidden workers to find.
+        let cpu_is_full = workload.cores_used > Some(0.85 * workload.cores_per_pod * f64::from(round.ready));
         let conditions = Conditions {
             ready: round.ready,
             may_probe: probes && !cpu_is_full,

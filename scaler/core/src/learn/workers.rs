@@ -23,12 +23,9 @@ const MOST_IN_A_POOL: f64 = 12.0;
 /// A pool spans this many times what a request spends in the pod: for latency, and for flow.
 const LATENCY_SPAN: f64 = 10.0;
 const FLOW_SPAN: f64 = 25.0;
-/// One probe raises the lower bound by at most this factor.
-const WIDEST_PROBE: f64 = 1.5;
+
 /// Rounds over which a candidate's busy time is averaged.
 const MEMORY: f64 = 8.0;
-/// Until a queue has been seen, the workers are taken to be enough to keep it under this share of the work.
-const UNSEEN_QUEUE: f64 = 0.03;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Shape {
@@ -164,15 +161,22 @@ impl WorkerFit {
             .for_each(|(it, gain)| it.behind += (most - gain).min(MOST_IN_A_POOL));
     }
 
+    /// Flow rules out counts above the one where work stops speeding up, and counts far below it.
     fn weigh_flow(&mut self, pooled: &Tally) {
-        let rows = both_tables(pooled);
-        for Candidate { shape, behind, .. } in &mut self.candidates {
-            let (rows, limit) =
-                (&rows[usize::from(shape.holds_workers)], evidence::flow_limit(shape.workers));
-            if rows.last().is_some_and(|row| f64::from(row.depth) > limit) {
-                let against = evidence::from_flow(rows, f64::MAX) - evidence::from_flow(rows, limit);
+        for (rows, holds_workers) in both_tables(pooled).iter().zip([false, true]) {
+            let deepest = rows.last().map_or(0, |row| row.depth);
+            let unlimited = evidence::from_flow(rows, f64::MAX);
+            let fit = |limit: f64| {
+                if limit < f64::from(deepest) { evidence::from_flow(rows, limit) } else { unlimited }
+            };
+            let mut best_so_far = f64::MIN;
+            for candidate in self.candidates.iter_mut().filter(|it| it.shape.holds_workers == holds_workers) {
+                let own = fit(candidate.shape.workers.into());
+                best_so_far = best_so_far.max(own);
+                let against =
+                    (best_so_far - own).max(unlimited - fit(evidence::flow_limit(candidate.shape.workers)));
                 // Flow is pooled for longer, and must be able to outweigh latency.
-                *behind += (against - 1.0).clamp(0.0, 2.0 * MOST_IN_A_POOL);
+                candidate.behind += (against - 2.0).clamp(0.0, 2.0 * MOST_IN_A_POOL);
             }
         }
     }
@@ -233,16 +237,14 @@ impl WorkerFit {
             let best = of_kind(holds_workers).min_by(|a, b| a.behind.total_cmp(&b.behind));
             current.filter(|it| it.behind < RULED_OUT / 2.0).or(best)
         } else {
-            let at_least = current.map_or(1, |it| it.shape.workers);
-            let has_room = |it: &&Candidate| {
-                !may_assume_more
-                    || unlimited.busy <= it.busy * (1.0 + UNSEEN_QUEUE)
-                    || f64::from(it.shape.workers) >= WIDEST_PROBE * f64::from(at_least)
-            };
-            of_kind(holds_workers)
-                .filter(is_plausible)
-                .filter(|it| it.shape.workers >= at_least)
-                .find(has_room)
+            // A pod that has this many at work on average, and no queue, has about one deviation more in hand.
+            let at_work = unlimited.busy / self.pod_seconds.max(f64::MIN_POSITIVE);
+            let shows_a_queue = current.is_some_and(|it| it.behind + 1.0 < unlimited.behind);
+            let assumed =
+                if may_assume_more && !shows_a_queue { (at_work + at_work.sqrt() + 0.3) as u32 } else { 1 };
+            let within = COUNTS.into_iter().take_while(|&count| count <= assumed).last().unwrap_or(1);
+            let at_least = within.max(current.map_or(1, |it| it.shape.workers));
+            of_kind(holds_workers).filter(is_plausible).find(|it| it.shape.workers >= at_least)
         };
         self.shape = chosen.map_or(self.shape, |it| it.shape);
         self.is_bounded = is_bounded;
