@@ -20,6 +20,13 @@ istio:
   trustDomain: cluster.local
   clusterDomain: cluster.local
 
+monitoring:
+  # A PodMonitor and alerts, for the Prometheus Operator. Also set scaler.networkPolicy.httpFrom.
+  prometheusOperator: false
+  # The Grafana dashboard, as a ConfigMap with the label that Grafana's sidecar looks for.
+  grafana: false
+  labels: {}
+
 filter:
   enabled: true
   # Namespaces that are watched, but get their filter from another release, or none.

@@ -35,7 +35,11 @@ pub fn status_code(error: &anyhow::Error) -> Option<u16> {
 
 /// A failed call in one line: kube's own text for a refusal repeats the whole response.
 pub fn cause(error: &anyhow::Error) -> String {
-    refusal(error).map_or_else(|| format!("{error:#}"), |status| status.message.clone())
+    let Some(status) = refusal(error) else { return format!("{error:#}") };
+    let context = error
+        .chain()
+        .take_while(|cause| !cause.is::<kube::Error>() && !cause.is::<kube::runtime::watcher::Error>());
+    context.map(ToString::to_string).chain([status.message.clone()]).collect::<Vec<_>>().join(": ")
 }
 
 fn refusal(error: &anyhow::Error) -> Option<&kube::core::Status> {
@@ -53,4 +57,9 @@ pub async fn within<T, E: Into<anyhow::Error>>(
 ) -> anyhow::Result<T> {
     let outcome = tokio::time::timeout(limit, call).await;
     outcome.map_err(|_| anyhow::anyhow!("no answer in {limit:.1?}"))?.map_err(Into::into)
+}
+
+/// For a command that talks to the cluster.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Runtime::new()?.block_on(work)
 }

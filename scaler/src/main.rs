@@ -3,15 +3,20 @@
 mod bench;
 mod check;
 mod connection;
+mod dashboard;
+mod insight;
+mod operate;
 mod output;
+mod pauses;
 mod plan;
+mod remote;
 mod run;
 mod simulate;
 mod watch;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Write your latency target on a Deployment; meshscale keeps it with the fewest cores.
 #[derive(Parser)]
@@ -27,18 +32,28 @@ enum Command {
     Run(Box<run::Args>),
     /// Lint the annotations in manifests, offline. Exits 1 on an error
     Check(check::Args),
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Try autoscalers on a scenario, in virtual time
     Simulate(simulate::Args),
     /// Compare with the HPA, KEDA and Knative, each tuned for each scenario
     Bench(bench::Args),
     /// Work out the replicas, cores and nodes that a request rate will need
     Plan(plan::Args),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Run(args) => run::execute(*args),
         Command::Check(args) => check::execute(args),
+        Command::Operate(command) => operate::execute(command),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "meshscale", &mut script);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script).map(|()| ExitCode::SUCCESS)?)
+        }
         Command::Simulate(args) => simulate::execute(args).map(|()| ExitCode::SUCCESS),
         Command::Plan(args) => plan::execute(args).map(|()| ExitCode::SUCCESS),
         Command::Bench(args) => bench::execute(args).map(|()| ExitCode::SUCCESS),
@@ -50,4 +65,24 @@ fn main() -> ExitCode {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reference_has_exactly_the_flags_of_run() {
+        let page = include_str!("../../docs/running.md");
+        let cells =
+            page.lines().filter(|line| line.starts_with("| `--")).filter_map(|line| line.split('|').nth(1));
+        let mut documented: Vec<_> =
+            cells.flat_map(|cell| cell.split('`')).filter_map(|it| it.strip_prefix("--")).collect();
+        let cli = Cli::command();
+        let mut flags: Vec<_> =
+            cli.find_subcommand("run").unwrap().get_arguments().filter_map(clap::Arg::get_long).collect();
+        documented.sort_unstable();
+        flags.sort_unstable();
+        assert_eq!(documented, flags);
+    }
 }

@@ -56,6 +56,7 @@ subjects:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: [{{ quote $name }}]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, update], resourceNames: [{{ $name }}-peer-key]}
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get], resourceNames: [{{ $name }}-pause]}
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [get, update]

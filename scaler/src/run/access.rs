@@ -22,6 +22,7 @@ use tokio::time::Instant;
 use super::scaler::Scaler;
 use crate::connection::{cause, status_code, within};
 
+const LIST_DEPLOYMENTS: [&str; 4] = ["list", "apps", "deployments", ""];
 const MEMORY: Duration = Duration::from_secs(30);
 const MAX_REMEMBERED: usize = 256;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
@@ -90,7 +91,7 @@ impl Access {
 }
 
 /// A web page can point a name of its own at loopback.
-fn names_loopback(headers: &HeaderMap) -> bool {
+pub fn names_loopback(headers: &HeaderMap) -> bool {
     let authority = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     authority.is_some_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
@@ -103,24 +104,25 @@ async fn review(scaler: &Scaler, token: &str) -> anyhow::Result<Readable> {
     let mut config = scaler.config.clone();
     config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
     let client = Client::try_from(config)?;
-    if may_list_deployments(client.clone(), None).await? {
+    if is_allowed(client.clone(), None, LIST_DEPLOYMENTS).await? {
         return Ok(Readable::Everything);
     }
     let view = scaler.view().ok_or_else(|| anyhow::anyhow!("the cluster has not been read yet"))?;
     let namespaces: BTreeSet<_> = view.sources.keys().map(|id| id.namespace.clone()).collect();
     let mut reviews = Vec::new();
     for namespace in namespaces {
-        let is_allowed = may_list_deployments(client.clone(), Some(namespace.to_string()));
-        reviews.push(async move { anyhow::Ok(is_allowed.await?.then_some(namespace)) });
+        let review = is_allowed(client.clone(), Some(namespace.to_string()), LIST_DEPLOYMENTS);
+        reviews.push(async move { anyhow::Ok(review.await?.then_some(namespace)) });
     }
     let allowed: Vec<_> = stream::iter(reviews).buffer_unordered(NAMESPACES_AT_ONCE).try_collect().await?;
     Ok(Readable::Namespaces(allowed.into_iter().flatten().collect()))
 }
 
-async fn may_list_deployments(client: Client, namespace: Option<String>) -> kube::Result<bool> {
-    let [verb, group, resource] = ["list", "apps", "deployments"].map(|text| Some(text.into()));
+/// `action` is a verb, a group, a resource and a subresource.
+pub async fn is_allowed(client: Client, namespace: Option<String>, action: [&str; 4]) -> kube::Result<bool> {
+    let [verb, group, resource, subresource] = action.map(|text| Some(text.into()));
     let resource_attributes =
-        Some(ResourceAttributes { namespace, verb, group, resource, ..Default::default() });
+        Some(ResourceAttributes { namespace, verb, group, resource, subresource, ..Default::default() });
     let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
     let review = SelfSubjectAccessReview { spec, ..Default::default() };
     let review = Api::all(client).create(&PostParams::default(), &review).await?;

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::Router;
@@ -94,6 +95,7 @@ async fn count(scaler: &Scaler, report: Report) -> Option<Response> {
         reply.ignore_paths.clone_from(&workload.policy.ignore_paths);
     }
     drop(slot);
+    scaler.counts.reports.fetch_add(1, Ordering::Relaxed);
     Some(([(CONTENT_TYPE, "application/x-protobuf")], reply.to_bytes()).into_response())
 }
 

@@ -26,6 +26,16 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const PEER_ADDRESS: &str = "meshscale.dev/peer-address";
 
+/// Where commands such as `status` find the leader's API.
+pub const HTTP_ADDRESS: &str = "meshscale.dev/http-address";
+
+/// What a leader publishes in the Lease.
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    pub http: SocketAddr,
+    pub peer: Option<SocketAddr>,
+}
+
 /// The Lease, as this replica last saw it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Leadership {
@@ -64,9 +74,9 @@ impl Leadership {
 }
 
 /// Stands for election until `retiring` turns true, then gives the Lease up and only follows.
-pub async fn run(scaler: Arc<Scaler>, address: Option<SocketAddr>, mut retiring: watch::Receiver<bool>) {
+pub async fn run(scaler: Arc<Scaler>, addresses: Addresses, mut retiring: watch::Receiver<bool>) {
     scaler.view.subscribe().wait_for(Option::is_some).await.ok();
-    let mut election = Election { api: scaler.state_api(), scaler, address, last_seen: None, term: 0 };
+    let mut election = Election { api: scaler.state_api(), scaler, addresses, last_seen: None, term: 0 };
     let mut last_cause = None;
     loop {
         let is_retiring = *retiring.borrow_and_update();
@@ -96,7 +106,7 @@ pub async fn run(scaler: Arc<Scaler>, address: Option<SocketAddr>, mut retiring:
 struct Election {
     scaler: Arc<Scaler>,
     api: Api<Lease>,
-    address: Option<SocketAddr>,
+    addresses: Addresses,
     /// The last spec seen with a holder or released, and when it was first seen.
     last_seen: Option<(LeaseSpec, Instant)>,
     term: u64,
@@ -133,7 +143,8 @@ impl Election {
         lease.annotations_mut().remove(PEER_ADDRESS);
         lease
             .annotations_mut()
-            .extend(self.address.map(|address| (PEER_ADDRESS.into(), address.to_string())));
+            .extend(self.addresses.peer.map(|address| (PEER_ADDRESS.into(), address.to_string())));
+        lease.annotations_mut().insert(HTTP_ADDRESS.into(), self.addresses.http.to_string());
         let now = Some(MicroTime(jiff::Timestamp::now()));
         lease.spec = Some(LeaseSpec {
             holder_identity: (!is_retiring).then(|| self.scaler.identity.clone()),

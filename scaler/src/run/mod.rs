@@ -5,20 +5,24 @@ mod admission;
 mod api;
 mod args;
 mod checkpoint;
+mod checkup;
 mod events;
+mod history;
 mod identity;
 mod intake;
 mod lease;
+mod metrics;
 mod notices;
+mod pause_watch;
 mod peers;
 mod refusal;
 mod rounds;
 mod scaler;
 mod server;
+mod summary;
 mod term;
 mod writer;
 
-use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,9 +36,14 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+pub use self::access::names_loopback;
 pub use self::args::Args;
 use self::args::LogFormat;
+use self::lease::Addresses;
+pub use self::lease::HTTP_ADDRESS;
 use self::scaler::Scaler;
+pub use self::scaler::state_metadata;
+pub use self::server::{bind, serve};
 
 /// For each of releasing the Lease and passing on the last reports.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -42,7 +51,7 @@ const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
     args.check()?;
     start_logging(&args);
-    tokio::runtime::Runtime::new()?.block_on(run(args))?;
+    crate::connection::block_on(run(args))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -65,10 +74,11 @@ async fn run(args: Args) -> anyhow::Result<()> {
     let (stopping, retiring) = (watch::Sender::new(false), watch::Sender::new(false));
 
     let (mut services, mut leader_tasks) = (JoinSet::new(), JoinSet::new());
-    let peer_address = listen(&scaler, &mut services).await?;
+    let addresses = listen(&scaler, &mut services).await?;
     let namespaces = scaler.args.namespaces.iter().cloned().collect();
     services.spawn(crate::watch::run(scaler.client.clone(), namespaces, scaler.index.clone()));
-    services.spawn(lease::run(scaler.clone(), peer_address, retiring.subscribe()));
+    services.spawn(pause_watch::run(scaler.clone()));
+    services.spawn(lease::run(scaler.clone(), addresses, retiring.subscribe()));
     leader_tasks.spawn(rounds::run(scaler.clone(), stopping.subscribe()));
     leader_tasks.spawn(term::run(scaler.clone(), stopping.subscribe()));
 
@@ -84,7 +94,7 @@ async fn run(args: Args) -> anyhow::Result<()> {
     retiring.send_replace(true);
     timeout(HAND_OVER_TIMEOUT, scaler.leadership.subscribe().wait_for(|it| it.term().is_none())).await.ok();
     let last_reports = async {
-        while peer_address.is_some() && !scaler.admission.is_idle() {
+        while addresses.peer.is_some() && !scaler.admission.is_idle() {
             sleep(Duration::from_millis(20)).await;
         }
     };
@@ -92,8 +102,7 @@ async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Opens the ports, and returns the address at which other replicas reach this one.
-async fn listen(scaler: &Arc<Scaler>, services: &mut JoinSet<()>) -> anyhow::Result<Option<SocketAddr>> {
+async fn listen(scaler: &Arc<Scaler>, services: &mut JoinSet<()>) -> anyhow::Result<Addresses> {
     let args = &scaler.args;
     let reports = server::bind(args.reports_address, "reports").await?;
     let http = server::bind(args.http_address, "the API").await?;
@@ -118,7 +127,8 @@ async fn listen(scaler: &Arc<Scaler>, services: &mut JoinSet<()>) -> anyhow::Res
     if args.trust_unauthenticated_reports {
         warn!("reports need no identity: anyone who can reach their port can resize workloads");
     }
+    let addresses = Addresses { http: http.local_addr()?, peer: peer_address };
     services.spawn(server::serve(reports, intake::routes(scaler.clone())));
     services.spawn(server::serve(http, api::routes(scaler.clone())));
-    Ok(peer_address)
+    Ok(addresses)
 }

@@ -65,13 +65,26 @@ pub struct Refusals {
     by_class: Mutex<BTreeMap<&'static str, Tally>>,
 }
 
-#[derive(Default)]
-struct Tally {
-    count: u64,
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub count: u64,
+    /// Of the last one that was logged.
+    pub last_cause: String,
     logged_at: Option<Instant>,
 }
 
 impl Refusals {
+    pub fn all(&self) -> BTreeMap<&'static str, Tally> {
+        self.by_class.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The classes that have been seen in about the last five minutes.
+    pub fn recent(&self) -> impl Iterator<Item = (&'static str, Tally)> {
+        self.all()
+            .into_iter()
+            .filter(|(_, tally)| tally.logged_at.is_some_and(|at| at.elapsed() < 10 * LOG_INTERVAL))
+    }
+
     pub fn record(&self, refusal: &Refusal) {
         let (class, _) = refusal.class();
         let mut by_class = self.by_class.lock().unwrap_or_else(PoisonError::into_inner);
@@ -79,7 +92,8 @@ impl Refusals {
         tally.count += 1;
         if tally.logged_at.is_none_or(|logged_at| logged_at.elapsed() > LOG_INTERVAL) {
             tally.logged_at = Some(Instant::now());
-            warn!(class, total = tally.count, cause = refusal.to_string(), "refused a report");
+            tally.last_cause = refusal.to_string();
+            warn!(class, total = tally.count, cause = tally.last_cause, "refused a report");
         }
     }
 }

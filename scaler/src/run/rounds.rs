@@ -1,9 +1,10 @@
 //! Once a second: describe the cluster and, on the leader, decide and write.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use meshscale_core::{Mode, Pause};
+use meshscale_core::{Mode, Pause, Time};
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 
@@ -13,6 +14,7 @@ use super::intake::REPORT_PATH;
 use super::notices::Notices;
 use super::scaler::Scaler;
 use super::writer::Writer;
+use crate::pauses::Pauses;
 use crate::watch::View;
 
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
@@ -47,6 +49,7 @@ pub async fn run(scaler: Arc<Scaler>, mut stopping: watch::Receiver<bool>) {
 impl Rounds {
     fn round(&mut self) {
         let (scaler, began) = (&*self.scaler, Instant::now());
+        let Some(pauses) = scaler.pauses.borrow().clone() else { return };
         let mut view = {
             let index = scaler.index.blocking_lock();
             if scaler.view().is_none() && !index.is_complete() {
@@ -54,7 +57,7 @@ impl Rounds {
             }
             View::of(&index, &mut scaler.valid_policies.blocking_lock())
         };
-        apply_flags(&scaler.args, &mut view);
+        apply_overrides(scaler.now(), &scaler.args, &pauses, &mut view);
         ignore_own_reports(scaler, &mut view);
 
         let mut engine = scaler.engine.blocking_lock();
@@ -68,22 +71,28 @@ impl Rounds {
             self.writer.write(now, &view, decisions);
             self.notices.tell(now, &view, decisions, &self.events);
         }
+        scaler.history.blocking_lock().record(now, decisions.as_deref().map_or(&[], Vec::as_slice));
         scaler.view.send_replace(Some(Arc::new(view)));
         scaler.decisions.send_replace(decisions);
         scaler.admission.forget_rested_pods(now);
-        tracing::debug!(micros = began.elapsed().as_micros() as u64, "ran a round");
+        let micros = began.elapsed().as_micros() as u64;
+        scaler.counts.last_round_micros.store(micros, Ordering::Relaxed);
+        tracing::debug!(micros, "ran a round");
     }
 }
 
-fn apply_flags(args: &Args, view: &mut View) {
+/// Adds what does not come from the watched objects alone: the time, the flags and the pauses.
+fn apply_overrides(now: Time, args: &Args, pauses: &Pauses, view: &mut View) {
     for (id, workload) in &mut view.cluster.workloads {
         if workload.policy.mode == Mode::Auto && !args.may_write_in(&id.namespace) {
             workload.policy.mode = Mode::Recommend;
         }
+        workload.scheduled_floor =
+            workload.policy.schedule.as_ref().map_or(0, |schedule| schedule.floor(now));
         workload.speaks_for_others =
             args.gateways.iter().any(|(namespace, name)| **namespace == *id.namespace && **name == *id.name);
         // A broken watch may hide a new budget, rival or rollout.
-        workload.pause = workload.pause.max(view.is_stale.then_some(Pause::Shrinking));
+        workload.pause = pauses.of(&id.namespace).max(view.is_stale.then_some(Pause::Shrinking));
     }
 }
 

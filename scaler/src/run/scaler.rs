@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kube::api::ObjectMeta;
 use kube::{Api, Client, Config};
 use meshscale_core::{Decision, Engine, Time};
 use tokio::sync::{Mutex, watch};
@@ -10,9 +11,12 @@ use tokio::time::Instant;
 use super::access::Access;
 use super::admission::Admission;
 use super::args::Args;
+use super::history::History;
 use super::lease::Leadership;
+use super::metrics::Counts;
 use super::peers::Peers;
 use super::refusal::Refusals;
+use crate::pauses::Pauses;
 use crate::watch::{Index, ValidPolicies, View, to_time};
 
 /// The name under which the scaler writes to the API server.
@@ -32,11 +36,16 @@ pub struct Scaler {
     pub valid_policies: Mutex<ValidPolicies>,
     /// Renewed each second, on every replica. `None` until the cluster has been read in full.
     pub view: watch::Sender<Option<Arc<View>>>,
+    /// `None` until they have been read.
+    pub pauses: watch::Sender<Option<Pauses>>,
     pub leadership: watch::Sender<Leadership>,
     /// `None` unless this replica leads.
     pub engine: Mutex<Option<Engine>>,
     /// The latest round. `None` unless this replica leads.
     pub decisions: watch::Sender<Option<Arc<Vec<Decision>>>>,
+
+    pub history: Mutex<History>,
+    pub counts: Counts,
 
     pub peers: Peers,
     pub access: Access,
@@ -62,6 +71,9 @@ impl Scaler {
             leadership: watch::Sender::default(),
             engine: Mutex::default(),
             decisions: watch::Sender::default(),
+            pauses: watch::Sender::default(),
+            history: Mutex::default(),
+            counts: Counts::default(),
             peers: Peers::new(),
             access: Access::new(),
             admission: Admission::default(),
@@ -98,13 +110,14 @@ impl Scaler {
         self.args.state_namespace.as_deref().unwrap_or(self.client.default_namespace())
     }
 
-    /// Metadata for one of those objects, labelled so that users can find them all.
-    pub fn state_metadata(&self, name: String) -> kube::api::ObjectMeta {
-        let labels = [
-            ("app.kubernetes.io/managed-by", FIELD_MANAGER),
-            ("app.kubernetes.io/instance", &self.args.name),
-        ];
-        let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).into());
-        kube::api::ObjectMeta { name: Some(name), labels, ..Default::default() }
+    pub fn state_metadata(&self, name: String) -> ObjectMeta {
+        state_metadata(&self.args.name, name)
     }
+}
+
+/// For an object that holds a scaler's state, labelled so that users can find them all.
+pub fn state_metadata(scaler: &str, name: String) -> ObjectMeta {
+    let labels = [("app.kubernetes.io/managed-by", FIELD_MANAGER), ("app.kubernetes.io/instance", scaler)];
+    let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).into());
+    ObjectMeta { name: Some(name), labels, ..ObjectMeta::default() }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -120,6 +121,8 @@ impl Writer {
         let (sender, receiver) = oneshot::channel();
         self.tasks.spawn(async move {
             let outcome = within(WRITE_TIMEOUT, set_replicas(&scaler, &api, &decision, &object.uid)).await;
+            scaler.counts.writes.fetch_add(matches!(outcome, Ok(Outcome::Written)).into(), Ordering::Relaxed);
+            scaler.counts.failed_writes.fetch_add(outcome.is_err().into(), Ordering::Relaxed);
             match &outcome {
                 Ok(Outcome::Written) => {
                     events.publish(object, Severity::Normal, "Scaled", &decision.to_string())

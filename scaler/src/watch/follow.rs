@@ -47,6 +47,7 @@ impl Follower {
             let mut index = self.index.lock().await;
             let table = &mut index.tables[self.table];
             let (before, code) = (table.state, status_code(&error));
+            table.refusal = (code == Some(403)).then(|| cause(&error));
             table.state = match (before, code) {
                 (_, Some(404)) | (TableState::Unlisted | TableState::Absent, _) if self.kind.is_optional => {
                     table.objects.clear();
@@ -104,7 +105,7 @@ impl Follower {
         let table = &mut self.index.lock().await.tables[self.table];
         table.objects.retain(|key, _| objects.contains_key(key));
         objects.into_iter().for_each(|(key, object)| table.set(key, object));
-        table.state = TableState::Current;
+        (table.state, table.refusal) = (TableState::Current, None);
     }
 
     async fn trim(&self, object: DynamicObject) -> anyhow::Result<Option<Object>> {

@@ -24,6 +24,8 @@ pub struct Table {
     pub resource: Arc<ApiResource>,
     pub objects: BTreeMap<Key, Object>,
     pub state: TableState,
+    /// Why RBAC last refused it, until it is read again.
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +56,10 @@ impl Index {
 }
 
 impl Table {
+    pub fn new(resource: Arc<ApiResource>, state: TableState) -> Self {
+        Self { resource, objects: BTreeMap::new(), state, refusal: None }
+    }
+
     /// `None` removes the object.
     pub fn set(&mut self, key: Key, mut object: Option<Object>) {
         if let (Some(Object::Pod(now)), Some(Object::Pod(before))) = (&mut object, self.objects.get(&key))

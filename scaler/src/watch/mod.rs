@@ -115,7 +115,7 @@ impl Watches {
                 only => (Api::all_with(client, &*resource), only.cloned()),
             };
             let table = index.tables.len();
-            index.tables.push(Table { resource, objects: BTreeMap::new(), state: TableState::Unlisted });
+            index.tables.push(Table::new(resource, TableState::Unlisted));
             self.tasks
                 .spawn(Follower { index: self.index.clone(), table, kind: kind.clone(), api, only }.run());
         }

@@ -32,8 +32,12 @@ pub enum Object {
     /// A Service's selector.
     Service(Labels),
     Budget(Budget),
-    /// The kind and name of the workload that another autoscaler controls.
-    Autoscaler(String, String),
+    /// Another autoscaler, by the workload that it controls.
+    Autoscaler {
+        kind: String,
+        name: String,
+        bounds: Option<(u32, u32)>,
+    },
 }
 
 /// An object's controller.
@@ -52,6 +56,7 @@ pub struct Pod {
     pub ready_since: Option<Time>,
     pub cores: f64,
     pub has_volume_claim: bool,
+    pub has_proxy: bool,
 }
 
 /// An object with a scale subresource.
@@ -87,6 +92,10 @@ pub fn pod(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Object
         ready_since: time(&ready["lastTransitionTime"]).filter(|_| ready["status"] == "True"),
         cores: reserved_cores(spec),
         has_volume_claim: has_volume_claim(spec),
+        has_proxy: ["containers", "initContainers"]
+            .iter()
+            .flat_map(|list| items(&spec[list]))
+            .any(|it| it["name"] == "istio-proxy"),
         labels: metadata.labels.unwrap_or_default(),
     }))
 }
@@ -177,8 +186,13 @@ pub fn autoscaler(object: DynamicObject) -> Option<Object> {
     let spec = &object.data["spec"];
     let target = spec.get("scaleTargetRef").or(spec.get("targetRef"))?;
     let (kind, name) = (target["kind"].as_str().unwrap_or("Deployment"), target["name"].as_str()?);
+    let bounds = count(&spec["minReplicas"]).zip(count(&spec["maxReplicas"]));
     // A VPA that is off only recommends.
-    (spec["updatePolicy"]["updateMode"] != "Off").then(|| Object::Autoscaler(kind.into(), name.into()))
+    (spec["updatePolicy"]["updateMode"] != "Off").then(|| Object::Autoscaler {
+        kind: kind.into(),
+        name: name.into(),
+        bounds,
+    })
 }
 
 fn annotations(place: Place, metadata: &ObjectMeta) -> Annotations {

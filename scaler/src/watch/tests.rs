@@ -29,7 +29,7 @@ impl Shop {
             known.unwrap_or(Kind::new("example.com", "v1", kind, objects::scalable));
         let tables = &mut self.index.tables;
         let table = tables.iter().position(|table| table.resource == resource).unwrap_or_else(|| {
-            tables.push(Table { resource, objects: BTreeMap::new(), state: TableState::Current });
+            tables.push(Table::new(resource, TableState::Current));
             tables.len() - 1
         });
         tables[table].set(("shop".into(), name.into()), trim(serde_json::from_value(body).unwrap()));

@@ -35,6 +35,10 @@ pub struct Source {
     pub generation: i64,
     /// Errors in its own annotations.
     pub problems: Vec<Problem>,
+    /// Some pod of it has Istio's container.
+    pub has_proxy: bool,
+    /// Those of an HPA that targets it.
+    pub rival_bounds: Option<(u32, u32)>,
 }
 
 pub struct PodIdentity {
@@ -89,7 +93,14 @@ impl View {
             }
             let workload = Workload { policy_is_broken, ..members.describe(policy, &index.usage) };
             let (uid, problems) = (object.uid.clone(), object.annotations.problems.clone());
-            let source = Source { resource: resource.clone(), uid, generation: object.generation, problems };
+            let source = Source {
+                resource: resource.clone(),
+                uid,
+                generation: object.generation,
+                problems,
+                has_proxy: members.pods.iter().any(|(_, pod)| pod.has_proxy),
+                rival_bounds: None,
+            };
             view.cluster.workloads.insert(id.clone(), workload);
             view.sources.insert(id.clone(), source);
             let template = members.pods.is_empty().then_some(&object.labels);
@@ -164,10 +175,11 @@ impl View {
                             workload.disruption_floor.max(budget.floor(workload.replicas, total));
                     }
                 }
-                Object::Autoscaler(kind, target) => {
+                Object::Autoscaler { kind, name: target, bounds } => {
                     let (kind, target) = (kind.as_str().into(), target.as_str().into());
                     let id = WorkloadId { namespace: namespace.clone(), name: target, kind };
-                    if let Some(workload) = workloads.get_mut(&id) {
+                    if let Some((workload, source)) = workloads.get_mut(&id).zip(self.sources.get_mut(&id)) {
+                        source.rival_bounds = bounds.or(source.rival_bounds);
                         workload.rival = Some(format!("{} {name}", resource.kind));
                     }
                 }

@@ -5,11 +5,20 @@ use std::fmt;
 use serde::Serialize;
 
 use super::values::{self, Fault, nearest, quoted};
-use super::{Mode, Policy, Priority, Slo, Strategy};
+use super::{Mode, Policy, Priority, Schedule, Slo, Strategy};
 
 const DOMAIN: &str = "meshscale.dev";
-const NAMES: [&str; 8] =
-    ["slo", "mode", "min-replicas", "max-replicas", "max-cores", "strategy", "priority", "ignore-paths"];
+pub(super) const NAMES: [&str; 9] = [
+    "slo",
+    "mode",
+    "min-replicas",
+    "max-replicas",
+    "max-cores",
+    "priority",
+    "strategy",
+    "schedule",
+    "ignore-paths",
+];
 const MAX_VALUE_BYTES: usize = 4096;
 /// Kubernetes' own limit: a prefix of 253 bytes, a slash and a name of 63.
 const MAX_KEY_BYTES: usize = 317;
@@ -52,6 +61,7 @@ pub struct Annotations {
     pub strategy: Option<Strategy>,
     pub priority: Option<Priority>,
     pub ignore_paths: Option<Vec<String>>,
+    pub schedule: Option<Schedule>,
     pub problems: Vec<Problem>,
 }
 
@@ -125,12 +135,7 @@ impl Annotations {
             }
             "ignore-paths" => self.ignore_paths = Some(values::parse_paths(value)?),
             "resize" => return Err(Fault::new("this version cannot resize pods in place", "remove it")),
-            "schedule" => {
-                return Err(Fault::new(
-                    "this version has no schedules",
-                    "remove it; min-replicas sets a floor",
-                ));
-            }
+            "schedule" => self.schedule = Some(Schedule::parse(value)?),
             _ => return Err(unknown_key(key)),
         }
         Ok(())
@@ -195,6 +200,7 @@ impl Policy {
             max_replicas: own.max_replicas.or(inherited_max),
             strategy: own.strategy.or(namespace.strategy).unwrap_or_default(),
             priority: own.priority.or(namespace.priority).unwrap_or_default(),
+            schedule: own.schedule.as_ref().or(namespace.schedule.as_ref()).cloned(),
             ignore_paths: own
                 .ignore_paths
                 .as_ref()

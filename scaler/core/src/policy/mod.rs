@@ -1,6 +1,7 @@
 //! What a workload's owner asked for.
 
 mod annotations;
+mod schedule;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use annotations::{Annotations, Place, Problem, is_ours};
+pub use schedule::Schedule;
 pub use values::{Fault, cpu_quantity, parse_slos};
 
 /// One latency target, such as `p90 < 250ms`.
@@ -72,6 +74,8 @@ pub struct Policy {
     pub strategy: Strategy,
     pub priority: Priority,
     pub ignore_paths: Vec<String>,
+    /// The caller turns it into [`crate::Workload::scheduled_floor`].
+    pub schedule: Option<Schedule>,
 }
 
 impl Policy {

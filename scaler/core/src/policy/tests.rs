@@ -55,7 +55,10 @@ fn a_bad_value_is_refused_with_its_cause_and_fix() {
         ("ignore-paths", "/", "every request"),
         ("ignore-paths", &long, "6000 bytes"),
         ("resize", "cpu", "this version"),
-        ("schedule", "mon 9-17: 4", "this version"),
+        ("schedule", "mon 9-17: 4", "not days, times and a count"),
+        ("schedule", "mon 09:00-09:00 = 4; tz = UTC", "not days, times and a count"),
+        ("schedule", "mon 09:00-17:00 = 4", "one time zone"),
+        ("schedule", "daily 09:00-17:00 = 4; tz = Berlin", "not a time zone"),
         ("maxReplicas", "4", "write meshscale.dev/max-replicas"),
         ("sla", "p90 < 1s", "write meshscale.dev/slo"),
         ("colour", "red", "one of slo, mode"),
@@ -119,8 +122,8 @@ proptest! {
 
     #[test]
     fn any_value_is_either_taken_or_explained_on_one_line(
-        name in prop::sample::select(vec!["slo", "mode", "min-replicas", "max-cores", "ignore-paths", "é\n"]),
-        value in prop::sample::select(vec!["", "p", "p90<", "/"]),
+        name in prop::sample::select(vec!["slo", "mode", "min-replicas", "max-cores", "ignore-paths", "schedule", "é\n"]),
+        value in prop::sample::select(vec!["", "p", "p90<", "/", "tz=UTC;mon 1:00-"]),
         rest in "[0-9pms<=.,/ µ\\n]{0,12}|.{0,200}",
     ) {
         let mut annotations = read(Place::Namespace, &[(name, &format!("{value}{rest}"))]);
@@ -141,4 +144,37 @@ proptest! {
         prop_assert_eq!(own.min_replicas.or(policy.min_replicas), policy.min_replicas);
         prop_assert_eq!(own.max_replicas.or(policy.max_replicas), policy.max_replicas);
     }
+}
+
+#[test]
+fn a_schedule_follows_the_wall_clock_of_its_zone() {
+    let text =
+        "Mon - Fri 8:00-18:00 = 10; wed,Thursday 12:00-24:00=12\nSun 22:00-02:00 = 4; TZ = europe/berlin";
+    let schedule = resolve(&[("schedule", text)], &[], None).schedule.unwrap();
+    for (instant, floor) in [
+        ("2026-03-27T06:59:00Z", 0),
+        ("2026-03-27T07:00:00Z", 10),
+        ("2026-03-27T17:00:00Z", 0),
+        ("2026-03-28T12:00:00Z", 0),
+        // Summer time begins that Sunday.
+        ("2026-03-29T20:00:00Z", 4),
+        ("2026-03-29T23:59:00Z", 4),
+        ("2026-03-30T00:00:00Z", 0),
+        ("2026-03-30T06:00:00Z", 10),
+        ("2026-04-01T11:00:00Z", 12),
+    ] {
+        let second = instant.parse::<jiff::Timestamp>().unwrap().as_second().unsigned_abs();
+        assert_eq!(schedule.floor(crate::Time::from_secs(second)), floor, "{instant}");
+    }
+}
+
+#[test]
+fn the_reference_has_every_key_with_an_example_that_reads() {
+    let rows = include_str!("../../../../docs/annotations.md")
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `meshscale.dev/"));
+    let examples: Vec<_> =
+        rows.map(|row| row.split('`').collect::<Vec<_>>()).map(|parts| (parts[0], parts[2])).collect();
+    assert!(examples.iter().map(|(name, _)| *name).eq(annotations::NAMES));
+    assert_eq!(read(Place::Namespace, &examples).problems, []);
 }

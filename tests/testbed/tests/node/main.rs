@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use http_body_util::Full;
 use meshscale_core::Decision;
 use meshscale_testbed::application::Service;
-use meshscale_testbed::chart::{Chart, install_istio_kinds};
+use meshscale_testbed::chart::{Chart, install_istio_kinds, output_of};
 use meshscale_testbed::http::Client;
 use meshscale_testbed::load::Load;
 use meshscale_testbed::{eventually, tools};
@@ -78,6 +78,9 @@ impl Shop<'_> {
         self.no_request_failed(&load, "helm install")?;
         self.surge(&load).await?;
 
+        let status = self.status()?;
+        ensure!(status.contains("p90<600ms") && status.contains("back"), "{status}");
+
         // An empty custom section makes it another module.
         let next =
             Chart::with_module(&[std::fs::read(tools::filter()?)?, b"\0\x05\x04next".into()].concat())?;
@@ -122,6 +125,7 @@ impl Shop<'_> {
         let (load, _relay) = self.load().await?;
         self.wait_for_reports(SHOP, &format!("app={host}"), host).await?;
         self.surge(&load).await?;
+        ensure!(self.status()?.contains("p90<600ms"), "status did not find the scaler");
         // With no load, the reports that still pass through the front end must not count as any.
         load.finish().await;
         eventually("the front end to look idle", async || {
@@ -204,6 +208,14 @@ impl Shop<'_> {
             }
         }
         Ok(decisions)
+    }
+
+    /// Through a port-forward, as a user with a client certificate.
+    fn status(&self) -> Result<String> {
+        let mut command = std::process::Command::new(tools::repository().join("dist/meshscale"));
+        output_of(
+            command.args(["status", "--namespace", SHOP]).env("KUBECONFIG", self.node.cluster.kubeconfig()),
+        )
     }
 
     fn no_request_failed(&self, load: &Load, during: &str) -> Result<()> {

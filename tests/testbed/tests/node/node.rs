@@ -23,6 +23,7 @@ impl Node {
         output_of(Command::new("ctr").args(["--namespace=k8s.io", "images", "import"]).arg(image))?;
         let api_server_flags = [
             "--bind-address=0.0.0.0",
+            "--kubelet-preferred-address-types=InternalIP",
             "--advertise-address=10.244.0.1",
             "--endpoint-reconciler-type=lease",
             "--feature-gates=MutatingAdmissionPolicy=true",
@@ -33,18 +34,21 @@ impl Node {
             ControlPlane::start_with(&api_server_flags, &[controllers, "--root-ca-file=ca.crt"]).await?;
 
         let kubelet = json!({
-            "apiVersion": "kubelet.config.k8s.io/v1beta1",
-            "kind": "KubeletConfiguration",
-            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
-            "volumePluginDir": "/var/lib/kubelet/flex",
-            "resolvConf": "",
-            "failSwapOn": false,
-            "oomScoreAdj": 0,
-            "makeIPTablesUtilChains": false,
-            // No image can be pulled again, and the disk is not the node's own.
-            "imageGCHighThresholdPercent": 100,
-            "evictionHard": {"memory.available": "100Mi"},
-        });
+                    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+                    "kind": "KubeletConfiguration",
+                    "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+                    "volumePluginDir": "/var/lib/kubelet/flex",
+                    "resolvConf": "",
+        // For port-forwarding. Nothing outside the node's own network namespace can reach it.
+        "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
+        "authorization": {"mode": "AlwaysAllow"},
+                    "failSwapOn": false,
+                    "oomScoreAdj": 0,
+                    "makeIPTablesUtilChains": false,
+                    // No image can be pulled again, and the disk is not the node's own.
+                    "imageGCHighThresholdPercent": 100,
+                    "evictionHard": {"memory.available": "100Mi"},
+                });
         std::fs::write(folder.join("kubelet.json"), kubelet.to_string())?;
         let mut daemons = Vec::new();
         for (tool, program, flags) in [

@@ -49,7 +49,7 @@ async fn the_filter_goes_only_where_it_is_asked_for() -> Result<()> {
     let chart = chart()?;
     let gateway = json!({"namespace": "istio-system", "name": "gw", "selector": {"istio": "gw"}});
     for (values, wanted) in [
-        (json!({"namespaces": ["a"]}), "a"),
+        (json!({"namespaces": ["a"], "monitoring": {"prometheusOperator": true, "grafana": true}}), "a"),
         (json!({"namespaces": ["a", "b", "c"], "filter": {"exclude": ["b"]}}), "a c"),
         (json!({"namespaces": ["a"], "gateways": [gateway]}), "a istio-system/gw"),
         (json!({"meshWide": true, "gateways": [gateway]}), "istio-system"),

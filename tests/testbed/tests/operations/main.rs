@@ -3,6 +3,7 @@
 mod availability;
 mod chart;
 mod checkpoints;
+mod commands;
 mod writes;
 
 use std::path::Path;

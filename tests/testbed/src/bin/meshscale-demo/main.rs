@@ -162,7 +162,7 @@ impl Demo {
         );
         println!("  export KUBECONFIG={}", self.mesh.control_plane.kubeconfig().display());
         println!("  {} get deployments,pods,events", kubectl.display());
-        println!("  curl http://127.0.0.1:{}/api/v1/workloads", self.scaler.http_port);
+        println!("  target/debug/meshscale status");
         println!("  curl -i -H 'Host: front' http://127.0.0.1:{}/\n", self.mesh.gateway_port);
         loop {
             tokio::time::sleep(STEP).await;
@@ -184,6 +184,7 @@ fn recovery(moments: &[Moment]) -> Option<Duration> {
 
 async fn demonstrate(keep: bool) -> Result<ExitCode> {
     let mut demo = Demo::start().await?;
+    println!("The dashboard is at http://127.0.0.1:{}/", demo.scaler.http_port);
     let has_passed = demo.run().await?;
     if keep {
         demo.stay_up().await?;

@@ -1,0 +1,31 @@
+//! `meshscale doctor`.
+
+use std::process::ExitCode;
+
+use super::{Selection, say};
+use crate::connection::cause;
+use crate::insight::Fault;
+use crate::output::{Format, print_json};
+
+pub async fn execute(selection: Selection) -> anyhow::Result<ExitCode> {
+    let found = async {
+        let remote = selection.connect().await?;
+        let mut faults: Vec<Fault> = remote.get("/api/v1/faults").await?;
+        faults.retain(|fault| fault.namespace.as_ref().is_none_or(|name| selection.covers(&remote, name)));
+        anyhow::Ok(faults)
+    };
+    let faults = found.await.unwrap_or_else(|error| {
+        let fix = "see its pods and their logs, which name any missing permission".into();
+        vec![Fault { namespace: None, subject: "the scaler".into(), cause: cause(&error), fix }]
+    });
+    if selection.output == Format::Json {
+        print_json(&faults)?;
+    } else if faults.is_empty() {
+        say("No fault found.")?;
+    } else {
+        faults.iter().try_for_each(|Fault { subject, cause, fix, .. }| {
+            say(format!("{subject}: {cause}\n  fix: {fix}"))
+        })?;
+    }
+    Ok(if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,83 @@
+//! The commands with which an operator sees, questions and stops a running scaler.
+
+mod doctor;
+mod explain;
+mod export;
+mod hand_back;
+mod pause;
+mod status;
+mod tunnel;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use crate::output::Format;
+use crate::remote::{Remote, RemoteArgs};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show each workload's latency, load and replicas
+    Status(status::Args),
+    /// Say why a workload has the replicas that it has
+    Explain(explain::Args),
+    /// Find what is wrong with the install, and how to fix it. Exits 1 on a fault
+    Doctor(Selection),
+    /// Serve the scaler's dashboard on this machine
+    Dashboard(tunnel::Args),
+    /// Stop shrinking, or all changes, in a namespace or everywhere
+    Pause(pause::Args),
+    /// End a pause
+    Resume(Selection),
+    /// Print what was learned of a live application as a scenario, at its present load
+    Export(export::Args),
+    /// Print HPAs that take over from meshscale when applied
+    HandBack(Selection),
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    #[command(flatten)]
+    remote: RemoteArgs,
+    /// Every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    /// How to print the result
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+impl Selection {
+    async fn connect(&self) -> anyhow::Result<Remote> {
+        self.remote.clone().connect().await
+    }
+
+    fn covers(&self, remote: &Remote, namespace: &str) -> bool {
+        self.all_namespaces || remote.namespace == namespace
+    }
+}
+
+pub fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    let outcome = crate::connection::block_on(async {
+        match command {
+            Command::Doctor(selection) => return doctor::execute(selection).await,
+            Command::Status(args) => status::execute(args).await?,
+            Command::Explain(args) => explain::execute(args).await?,
+            Command::Dashboard(args) => tunnel::execute(args).await?,
+            Command::Pause(args) => pause::pause(args).await?,
+            Command::Resume(selection) => pause::resume(selection).await?,
+            Command::Export(args) => export::execute(args).await?,
+            Command::HandBack(selection) => hand_back::execute(selection).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    });
+    outcome.map_err(|error| anyhow::Error::msg(crate::connection::cause(&error)))
+}
+
+/// Names in a report come from the cluster's tenants, and must not drive the terminal.
+fn say(text: impl AsRef<str>) -> std::io::Result<()> {
+    writeln!(
+        std::io::stdout(),
+        "{}",
+        text.as_ref().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+    )
+}

@@ -1,0 +1,91 @@
+//! `meshscale pause` and `meshscale resume`. They need only the API server, so they work while no scaler does.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{Patch, PatchParams, PostParams};
+use meshscale_core::Pause;
+use serde_json::{Value, json};
+
+use super::{Selection, say};
+use crate::connection::{status_code, within};
+use crate::insight::clock;
+use crate::output::{Format, print_json};
+use crate::pauses::{EVERYWHERE, Entry, Pauses, object_name};
+use crate::remote::{Remote, TIMEOUT};
+use crate::watch::to_time;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Stop only shrinking, and still grow
+    #[arg(long)]
+    shrinking: bool,
+    /// End the pause after this time, such as 30m. Unless set, it lasts until `meshscale resume`
+    #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
+}
+
+pub async fn pause(Args { selection, shrinking, duration }: Args) -> anyhow::Result<()> {
+    ensure!(
+        selection.all_namespaces || selection.remote.namespace.is_some(),
+        "name a namespace with -n, or all with -A"
+    );
+    let remote = selection.connect().await?;
+    let until = duration.map(|duration| jiff::Timestamp::now().checked_add(duration)).transpose()?;
+    let entry = Entry { scope: if shrinking { Pause::Shrinking } else { Pause::AllChanges }, until };
+    let key = if selection.all_namespaces { EVERYWHERE } else { &remote.namespace };
+    if !selection.all_namespaces {
+        // A typo must not pass for a pause. A user who may not read Namespaces can still stop the scaler.
+        let namespaces = kube::Api::<k8s_openapi::api::core::v1::Namespace>::all(remote.client.clone());
+        ensure!(
+            !matches!(within(TIMEOUT, namespaces.get_opt(key)).await, Ok(None)),
+            "there is no namespace {key}"
+        );
+    }
+    change(&remote, json!({key: json!(entry).to_string()}), selection.output).await
+}
+
+/// `-A` ends every pause.
+pub async fn resume(selection: Selection) -> anyhow::Result<()> {
+    ensure!(
+        selection.all_namespaces || selection.remote.namespace.is_some(),
+        "name a namespace with -n, or all with -A"
+    );
+    let remote = selection.connect().await?;
+    let data = if selection.all_namespaces { Value::Null } else { json!({&remote.namespace: null}) };
+    change(&remote, data, selection.output).await
+}
+
+/// Merges `data` in, and prints the pauses that are then in force.
+async fn change(remote: &Remote, data: Value, output: Format) -> anyhow::Result<()> {
+    let (api, name) = (remote.api::<ConfigMap>(), object_name(&remote.args.scaler_name));
+    let (params, patch) = (PatchParams::default(), Patch::Merge(json!({"data": data})));
+    let mut changed = within(TIMEOUT, api.patch(&name, &params, &patch)).await;
+    if changed.as_ref().is_err_and(|error| status_code(error) == Some(404)) {
+        let empty = ConfigMap {
+            metadata: crate::run::state_metadata(&remote.args.scaler_name, name.clone()),
+            ..ConfigMap::default()
+        };
+        within(TIMEOUT, api.create(&PostParams::default(), &empty)).await?;
+        changed = within(TIMEOUT, api.patch(&name, &params, &patch)).await;
+    }
+    let pauses = Pauses::read(changed?.data, to_time(jiff::Timestamp::now()));
+    if output == Format::Json {
+        return print_json(&pauses);
+    }
+    if pauses.0.is_empty() {
+        say("Nothing is paused.")?;
+    }
+    for (key, Entry { scope, until }) in pauses.0 {
+        let what = if scope == Pause::Shrinking { "Shrinking is" } else { "All changes are" };
+        let place = if key == EVERYWHERE { "every namespace" } else { &key };
+        say(format!(
+            "{what} paused in {place} until {}.",
+            until.map_or("resumed".into(), |until| clock(to_time(until)))
+        ))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! Reaches the running scaler through the user's kubeconfig.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use axum::body::{Body, Bytes};
+use axum::http::header::{AUTHORIZATION, HOST};
+use axum::http::{Request, Response};
+use http_body_util::{BodyExt, Limited};
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::authentication::v1::TokenRequest;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
+use kube::api::PostParams;
+use kube::{Api, Client, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::connection::{ConnectionArgs, cause, status_code, within};
+use crate::run::HTTP_ADDRESS;
+
+const DEFAULT_NAMESPACE: &str = "meshscale-system";
+pub const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+
+#[derive(Clone, clap::Args)]
+pub struct RemoteArgs {
+    #[command(flatten)]
+    connection: ConnectionArgs,
+    /// The workloads' namespace. Unless set: the context's
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    /// Where the scaler is installed. Unless set: meshscale-system, the workloads' namespace, or the context's
+    #[arg(long, value_name = "NAMESPACE", env = "MESHSCALE_SCALER_NAMESPACE")]
+    scaler_namespace: Option<String>,
+    /// The scaler's name
+    #[arg(long, value_name = "NAME", default_value = "meshscale")]
+    pub scaler_name: String,
+    /// A Kubernetes token to show to the scaler. Unless set, one is requested for the scaler's own account
+    #[arg(long, env = "MESHSCALE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+pub struct Remote {
+    pub args: RemoteArgs,
+    pub client: Client,
+    /// The workloads'.
+    pub namespace: String,
+    pub scaler_namespace: String,
+    cluster_is_local: bool,
+}
+
+impl RemoteArgs {
+    pub async fn connect(self) -> Result<Remote> {
+        let config = self.connection.config().await?;
+        let cluster_is_local = matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]"));
+        let client = Client::try_from(config)?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
+        let mut places = vec![DEFAULT_NAMESPACE, &namespace, client.default_namespace()];
+        places = self.scaler_namespace.as_deref().map_or(places, |only| vec![only]);
+        places.dedup();
+        let mut refusal = String::new();
+        for place in &places {
+            match within(TIMEOUT, Api::<Lease>::namespaced(client.clone(), place).get(&self.scaler_name))
+                .await
+            {
+                Ok(_) => {
+                    let scaler_namespace = place.to_string();
+                    return Ok(Remote { args: self, client, namespace, scaler_namespace, cluster_is_local });
+                }
+                Err(error) if status_code(&error) == Some(404) => {}
+                Err(error) if status_code(&error) == Some(403) => refusal = format!(" ({})", cause(&error)),
+                Err(error) => return Err(error.context("cannot reach the cluster")),
+            }
+        }
+        bail!(
+            "found no scaler's Lease in {}{refusal}; pass --scaler-namespace, or see in its log why it has not started",
+            places.join(" or ")
+        )
+    }
+}
+
+impl Remote {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        let response = self.fetch(path).await?;
+        let (status, body) = (response.status(), response.body());
+        ensure!(
+            status.is_success(),
+            "the scaler answered {status}: {}",
+            String::from_utf8_lossy(body).trim()
+        );
+        serde_json::from_slice(body).context("cannot read the scaler's answer; is it of this version?")
+    }
+
+    /// Asks whichever replica leads now.
+    pub async fn fetch(&self, path: &str) -> Result<Response<Bytes>> {
+        within(TIMEOUT, self.ask_the_leader(path)).await
+    }
+
+    async fn ask_the_leader(&self, path: &str) -> Result<Response<Bytes>> {
+        let lease = self.api::<Lease>().get(&self.args.scaler_name).await?;
+        let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()?.rsplit_once('_'));
+        let (pod, _) = holder.context("no scaler leads; check that its pods run")?;
+        let address: SocketAddr =
+            lease.annotations().get(HTTP_ADDRESS).context("the Lease names no port")?.parse()?;
+        if address.ip().is_loopback() && self.cluster_is_local {
+            let stream = tokio::net::TcpStream::connect(address).await.context("cannot reach the scaler")?;
+            return exchange(stream, path, self.args.token.as_deref()).await;
+        }
+        let pods = self.api::<Pod>();
+        let token = match &self.args.token {
+            Some(token) => token.clone(),
+            None => self.token_of(pods.get(pod).await.context("cannot find the leader's pod")?).await?,
+        };
+        let mut forwarder =
+            pods.portforward(pod, &[address.port()]).await.context("cannot port-forward to the leader")?;
+        let response =
+            exchange(forwarder.take_stream(address.port()).context("no stream")?, path, Some(&token)).await;
+        forwarder.abort();
+        response
+    }
+
+    /// The user's own credentials are never sent: whoever controls that pod could then use them.
+    async fn token_of(&self, pod: Pod) -> Result<String> {
+        let account = pod.spec.and_then(|spec| spec.service_account_name).unwrap_or_default();
+        let request: TokenRequest =
+            serde_json::from_value(serde_json::json!({"spec": {"audiences": [], "expirationSeconds": 600}}))?;
+        let granted = self
+            .api::<ServiceAccount>()
+            .create_token_request(&account, &PostParams::default(), &request)
+            .await;
+        let granted = granted
+            .context("cannot get a token for the scaler's account; pass one of your own with --token")?;
+        Ok(serde_json::json!(granted)["status"]["token"].as_str().context("no token was granted")?.into())
+    }
+
+    /// Objects in the scaler's namespace.
+    pub fn api<K>(&self) -> Api<K>
+    where
+        K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
+    {
+        Api::namespaced(self.client.clone(), &self.scaler_namespace)
+    }
+}
+
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    path: &str,
+    token: Option<&str>,
+) -> Result<Response<Bytes>> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let mut request = Request::get(path).header(HOST, "localhost");
+    if let Some(token) = token {
+        request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
+    }
+    let (head, body) = sender.send_request(request.body(Body::empty())?).await?.into_parts();
+    let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
+    Ok(Response::from_parts(head, body.to_bytes()))
+}
