@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use meshscale_report::{Micros, Reply, Report, limits};
+use meshscale_report::{Micros, Reply, Report, hash_of, limits};
 use proxy_wasm::types::{BufferType, LogLevel, MapType};
 
 use crate::host::{self, Shared};
@@ -83,7 +83,7 @@ impl Reporter {
     /// Does what is due, and returns the time until more will be.
     pub fn tick(&mut self, traffic: &mut Traffic) -> Micros {
         let Some(now) = host::now() else { return ROUND };
-        let into_round = now.wrapping_add(self.phase()) % ROUND;
+        let into_round = now.wrapping_add(hash_of(&self.settings.pod) % ROUND) % ROUND;
         let round = now.saturating_sub(into_round);
         if self.round.replace(round).is_some_and(|previous| previous != round) {
             self.begin_round(traffic, now, round);
@@ -130,12 +130,6 @@ impl Reporter {
         }
     }
 
-    /// FNV-1a of the pod's name.
-    fn phase(&self) -> Micros {
-        let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        self.settings.pod.bytes().fold(0xcbf2_9ce4_8422_2325, step) % ROUND
-    }
-
     fn begin_round(&mut self, traffic: &mut Traffic, now: Micros, round: Micros) {
         self.is_report_due = false;
         // Claimed only now, so that the VM that Envoy starts just to try the configuration never counts.
@@ -154,7 +148,10 @@ impl Reporter {
         (post.value.sender, post.value.sender_seen) = (worker, round);
         let is_busy = self.in_flight_since.is_some_and(|sent| sent.abs_diff(now) <= TIMEOUT + ROUND);
         let is_due = post.value.reported_until.abs_diff(round) >= post.value.pace();
-        self.is_report_due = post.write() && is_due && !is_busy;
+        if post.write() {
+            self.is_report_due = is_due && !is_busy;
+            traffic.recount_groups();
+        }
     }
 
     fn report(&mut self, now: Micros, round: Micros) {

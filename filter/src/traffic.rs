@@ -126,6 +126,10 @@ impl Traffic {
         self.books.recorder.flush()
     }
 
+    pub fn recount_groups(&mut self) {
+        meshscale_report::recount_groups(&mut self.books.gauges);
+    }
+
     fn is_ignored(&self) -> bool {
         !self.ignore_paths.is_empty()
             && host::header(MapType::HttpRequestHeaders, ":path")

@@ -3,16 +3,15 @@
 //! A proxy cannot tell which request made which call. Each call in series stands for one waiting request.
 //! Calls that begin together are taken to belong to one request, which waits until the last of them ends.
 
-use crate::occupancy::Occupancy;
+use crate::occupancy::{GROUP_WORDS, Occupancy};
+use crate::spacing::Spacing;
 use crate::{Gauge, Gauges, Micros};
 
-/// "Together" is within this many microseconds, times a power of two that is learned.
-const NARROWEST_MICROS: u64 = 8;
-const WINDOWS: usize = 8;
 /// Well short of a full byte, since two workers may add at the same moment.
 const LARGEST_GROUP: u64 = 120;
 /// Words searched for a free group.
 const SEARCHED_WORDS: u8 = 4;
+const MOST_JOINED: u8 = 2;
 
 /// One of 256 counts of open calls, a byte each.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,15 +32,23 @@ impl Group {
         gauges.add(gauge, calls << shift);
     }
 
-    /// A free group in the words after this one's, or the last one tried.
-    fn next_free(self, gauges: &impl Gauges) -> Result<Self, Self> {
-        let first_of = |step: u8| (self.0 & !7).wrapping_add(step << 3);
-        let free_in = |first: u8| {
-            let counts = gauges.get(Self(first).place().0).to_le_bytes();
-            (first..=first | 7).zip(counts).find(|&(_, count)| count == 0).map(|(group, _)| Self(group))
-        };
-        (1..=SEARCHED_WORDS).map(first_of).find_map(free_in).ok_or(Self(first_of(SEARCHED_WORDS)))
+    /// This group if it is free, or else one in its word or the next few.
+    fn nearest_free(self, gauges: &impl Gauges) -> Option<Self> {
+        (0..SEARCHED_WORDS).map(|step| self.0.wrapping_add(step << 3)).find_map(|first| {
+            let counts = gauges.get(Self(first).place().0);
+            let mut groups = (0..8).map(|step| Self(first & !7 | first.wrapping_add(step) & 7));
+            groups.find(|group| counts >> group.place().1 & 0xff == 0)
+        })
     }
+}
+
+/// Recounts the open groups. Two workers that open or close one group at the same moment leave the count
+/// off by one, so exactly one of a proxy's workers should call this now and then.
+pub fn recount_groups(gauges: &mut impl Gauges) {
+    Occupancy::correct_groups(gauges, |gauges| {
+        let counts = (0..GROUP_WORDS).flat_map(|word| gauges.get(Gauge::group_word(word)).to_le_bytes());
+        counts.filter(|&count| count > 0).count() as i64
+    });
 }
 
 /// A call's part in its request's wait.
@@ -57,73 +64,97 @@ pub(crate) enum Wait {
 /// The pod's latest call to begin, packed into one gauge.
 #[derive(Clone, Copy)]
 struct LastCall {
-    /// The low 48 bits of its time.
+    /// The low 40 bits of its time.
     at: u64,
+    /// A hash of its callee's name.
+    callee: u8,
+    /// Calls that had joined its wait by then, itself included, up to [`MOST_JOINED`].
+    joined: u8,
     /// No wait has ended since.
     is_latest_event: bool,
-    /// The group opened last, and whether this call is in it.
-    group: Group,
-    is_grouped: bool,
+    group: Option<Group>,
 }
 
 impl LastCall {
-    const TIME_MASK: u64 = (1 << 48) - 1;
+    const TIME_MASK: u64 = (1 << 40) - 1;
 
     fn read(gauges: &impl Gauges) -> Self {
         let word = gauges.get(Gauge::LAST_CALL);
+        let [group, flags, callee, ..] = word.to_le_bytes();
         Self {
-            at: word >> 16,
-            is_latest_event: word & 0x200 != 0,
-            is_grouped: word & 0x100 != 0,
-            group: Group(word as u8),
+            at: word >> 24,
+            callee,
+            joined: (flags >> 2).min(MOST_JOINED),
+            is_latest_event: flags & 2 != 0,
+            group: (flags & 1 != 0).then_some(Group(group)),
         }
     }
 
     fn write(self, gauges: &mut impl Gauges) {
-        let flags = u64::from(self.is_latest_event) << 9 | u64::from(self.is_grouped) << 8;
-        gauges.set(Gauge::LAST_CALL, self.at << 16 | flags | u64::from(self.group.0));
+        let flags = self.joined << 2 | u8::from(self.is_latest_event) << 1 | u8::from(self.group.is_some());
+        let low = u32::from_le_bytes([self.group.map_or(0, |group| group.0), flags, self.callee, 0]);
+        gauges.set(Gauge::LAST_CALL, self.at << 24 | u64::from(low));
     }
 }
 
-/// One worker's view of how its pod's calls are spaced.
+/// One worker's view of which of its pod's calls begin together.
+///
+/// Spacing is learned apart for each situation: whether a call has the same callee as the one before, and
+/// how many that one's wait already had. So a pod that calls two services at once does not take the next
+/// request's first call for a third.
 #[derive(Default)]
 pub(crate) struct CallGrouper {
-    /// Gaps between one start and the next, by doublings of the narrowest window. The last holds all the rest.
-    gaps: [u32; WINDOWS + 2],
-    starts: u32,
-    /// Absent while the pod is not seen to fan out.
-    together_micros: Option<u64>,
+    situations: [[Spacing; 2]; MOST_JOINED as usize + 1],
+    /// Each worker tries groups in its own order, so that two seldom open the same one at once.
+    next_group: u8,
 }
 
 impl CallGrouper {
-    pub(crate) fn begin(&mut self, gauges: &mut impl Gauges, now: Micros, occupancy: Occupancy) -> Wait {
-        let mut last = LastCall::read(gauges);
+    /// `callee` is a hash of its name.
+    pub(crate) fn begin(
+        &mut self,
+        gauges: &mut impl Gauges,
+        now: Micros,
+        occupancy: Occupancy,
+        callee: u8,
+    ) -> Wait {
+        let last = LastCall::read(gauges);
         // Another worker may have read its clock after this one did.
         let gap = (now & LastCall::TIME_MASK).abs_diff(last.at);
         // With every request already waiting, no other request can have made this call.
         let is_certain = last.is_latest_event && occupancy.in_hand > 0 && occupancy.own_depth() == 0;
-        self.count(gap, last.is_latest_event && occupancy.in_hand > 0, is_certain);
+        let situation = self.situations.get_mut(usize::from(last.joined));
+        let is_together =
+            situation.and_then(|pair| pair.get_mut(usize::from(callee == last.callee))).is_some_and(
+                |spacing| spacing.is_together(if occupancy.in_hand > 0 { gap } else { u64::MAX }, is_certain),
+            );
 
-        let is_together = self.together_micros.is_some_and(|window| gap <= window || is_certain);
-        let wait = if is_together
-            && last.is_grouped
-            && (1..LARGEST_GROUP).contains(&last.group.open_calls(gauges))
-        {
-            Wait::Joined(last.group)
-        } else if is_together && !last.is_grouped && last.is_latest_event {
-            Wait::Untracked
-        } else {
-            Occupancy::begin_wait(gauges);
-            let free = self.together_micros.map_or(Err(last.group), |_| last.group.next_free(gauges));
-            let (Ok(group) | Err(group)) = free;
-            (last.group, last.is_grouped) = (group, free.is_ok());
-            free.map_or(Wait::Alone, Wait::Opened)
+        let wait = match last.group {
+            Some(group) if is_together && (1..LARGEST_GROUP).contains(&group.open_calls(gauges)) => {
+                Wait::Joined(group)
+            }
+            None if is_together && last.is_latest_event => Wait::Untracked,
+            _ => self.open(gauges),
         };
-        if let Wait::Opened(group) | Wait::Joined(group) = wait {
-            group.add(gauges, 1);
-        }
-        LastCall { at: now, is_latest_event: true, ..last }.write(gauges);
+        let one_more = last.joined.saturating_add(1).min(MOST_JOINED);
+        let (group, joined) = match wait {
+            Wait::Alone => (None, 0),
+            Wait::Opened(group) => (Some(group), 0),
+            Wait::Joined(group) => (Some(group), one_more),
+            Wait::Untracked => (None, one_more),
+        };
+        group.inspect(|group| group.add(gauges, 1));
+        LastCall { at: now, callee, joined, is_latest_event: true, group }.write(gauges);
         wait
+    }
+
+    /// A pod that is not seen to fan out is spared the host calls of keeping groups.
+    fn open(&mut self, gauges: &mut impl Gauges) -> Wait {
+        self.next_group = self.next_group.wrapping_add(9);
+        let fans_out = self.situations.as_flattened().iter().any(Spacing::fans_out);
+        let group = fans_out.then(|| Group(self.next_group).nearest_free(gauges)).flatten();
+        Occupancy::begin_wait(gauges, group.is_some());
+        group.map_or(Wait::Alone, Wait::Opened)
     }
 
     /// Returns whether this ended a request's wait.
@@ -137,55 +168,12 @@ impl CallGrouper {
             }
         };
         if ends_wait {
-            Occupancy::end_wait(gauges);
+            Occupancy::end_wait(gauges, wait != Wait::Alone);
             let last = LastCall::read(gauges);
             if last.is_latest_event {
                 LastCall { is_latest_event: false, ..last }.write(gauges);
             }
         }
         ends_wait
-    }
-
-    fn count(&mut self, gap: u64, follows_a_start: bool, is_certain: bool) {
-        let doublings = (gap.saturating_sub(1) / NARROWEST_MICROS)
-            .checked_ilog2()
-            .map_or(0, |log| log.saturating_add(1)) as usize;
-        let bin = match (follows_a_start, is_certain) {
-            (true, true) if doublings >= WINDOWS => 0,
-            (true, _) => doublings.min(WINDOWS + 1),
-            (false, _) => WINDOWS + 1,
-        };
-        if let Some(count) = self.gaps.get_mut(bin) {
-            *count = count.saturating_add(1);
-        }
-        self.starts = self.starts.saturating_add(1);
-        if self.starts < 64 || self.starts.is_multiple_of(64) {
-            self.together_micros = self.best_window();
-        }
-        if self.starts >= 4_096 {
-            self.starts /= 2;
-            self.gaps.iter_mut().for_each(|count| *count /= 2);
-        }
-    }
-
-    /// Unrelated calls also begin together by chance, but then about as many begin one to two windows apart
-    /// as within one. The best window joins the most calls rightly, less those that it joins by chance.
-    fn best_window(&self) -> Option<u64> {
-        let total = self.gaps.iter().fold(0u32, |total, &count| total.saturating_add(count));
-        let (mut within, mut best_score, mut best) = (0u32, 0, None);
-        for (doublings, (&count, &by_chance)) in
-            self.gaps.iter().zip(self.gaps.iter().skip(1)).take(WINDOWS).enumerate()
-        {
-            within = within.saturating_add(count);
-            let score = within.saturating_sub(by_chance.saturating_mul(2));
-            // Where most gaps are this short, chance alone crowds the shortest.
-            let is_sparse = total.saturating_sub(within) >= by_chance.saturating_mul(3);
-            let is_clear = within > by_chance.saturating_mul(4) && within > total / 200;
-            // A wider window must gain more than noise could.
-            if is_sparse && is_clear && score > best_score {
-                (best_score, best) = (score.saturating_add(score / 16), Some(NARROWEST_MICROS << doublings));
-            }
-        }
-        best
     }
 }

@@ -7,12 +7,14 @@ mod grouping;
 mod latencies;
 mod occupancy;
 mod recorder;
+mod spacing;
 mod wire;
 
 pub use depth::{DepthRow, DepthTable};
+pub use grouping::recount_groups;
 pub use latencies::{Latencies, new_histogram};
 pub use occupancy::{Gauge, Gauges, LocalGauges};
-pub use recorder::{OTHER_CALLEES, OpenCall, OpenRequest, Outcome, Recorder, callee_name};
+pub use recorder::{OTHER_CALLEES, OpenCall, OpenRequest, Outcome, Recorder, callee_name, hash_of};
 pub use wire::{Callee, InvalidReport, Reply, Report, Role, Traffic, WorkerMark, limits};
 
 /// Wall-clock time, in microseconds since the Unix epoch.

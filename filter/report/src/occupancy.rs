@@ -5,14 +5,18 @@ use crate::Micros;
 
 pub(crate) const GROUP_WORDS: u8 = 32;
 const ONE_IN_HAND: i64 = 1;
-const ONE_WAITING: i64 = 1 << 32;
+const ONE_LONE_CALL: i64 = 1 << LONE_CALLS_SHIFT;
+const ONE_GROUP: i64 = 1 << GROUPS_SHIFT;
+const LONE_CALLS_SHIFT: u32 = 24;
+const GROUPS_SHIFT: u32 = 44;
 
 /// An integer that all of a proxy's workers share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gauge(u8);
 
 impl Gauge {
-    /// Requests in hand in the low half, and requests waiting for callees in the high half.
+    /// From the low bits up: requests in hand, calls made alone, and groups of calls. The last is signed,
+    /// since a race can take it below zero.
     const OCCUPANCY: Self = Self(0);
     const LAST_CHANGE: Self = Self(1);
     pub(crate) const LAST_CALL: Self = Self(2);
@@ -78,7 +82,9 @@ impl Occupancy {
         let since = gauges.get(Gauge::LAST_CHANGE);
         gauges.set(Gauge::LAST_CHANGE, now);
         let lasted = if since == 0 { 0 } else { now.saturating_sub(since).min(u32::MAX.into()) };
-        (Self { in_hand: word as u32, waiting: (word >> 32) as u32 }, lasted)
+        let lone_calls = ((word & (ONE_GROUP - 1) as u64) >> LONE_CALLS_SHIFT) as u32;
+        let waiting = lone_calls.saturating_add_signed((word as i64 >> GROUPS_SHIFT) as i32);
+        (Self { in_hand: (word & (ONE_LONE_CALL - 1) as u64) as u32, waiting }, lasted)
     }
 
     /// Requests that are queued or being worked on.
@@ -94,11 +100,22 @@ impl Occupancy {
         gauges.add(Gauge::OCCUPANCY, -ONE_IN_HAND);
     }
 
-    pub(crate) fn begin_wait(gauges: &mut impl Gauges) {
-        gauges.add(Gauge::OCCUPANCY, ONE_WAITING);
+    pub(crate) fn begin_wait(gauges: &mut impl Gauges, is_group: bool) {
+        gauges.add(Gauge::OCCUPANCY, if is_group { ONE_GROUP } else { ONE_LONE_CALL });
     }
 
-    pub(crate) fn end_wait(gauges: &mut impl Gauges) {
-        gauges.add(Gauge::OCCUPANCY, -ONE_WAITING);
+    pub(crate) fn end_wait(gauges: &mut impl Gauges, is_group: bool) {
+        gauges.add(Gauge::OCCUPANCY, if is_group { -ONE_GROUP } else { -ONE_LONE_CALL });
+    }
+
+    /// Sets the number of groups to what `count` finds, unless the number keeps changing meanwhile.
+    pub(crate) fn correct_groups<G: Gauges>(gauges: &mut G, count: impl Fn(&G) -> i64) {
+        let believed = |gauges: &G| gauges.get(Gauge::OCCUPANCY) as i64 >> GROUPS_SHIFT;
+        for _ in 0..3 {
+            let (before, found) = (believed(gauges), count(gauges));
+            if believed(gauges) == before {
+                return gauges.add(Gauge::OCCUPANCY, found.wrapping_sub(before) << GROUPS_SHIFT);
+            }
+        }
     }
 }

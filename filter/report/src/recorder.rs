@@ -15,6 +15,12 @@ pub fn callee_name(cluster: &str) -> &str {
     if (1..=limits::NAME_BYTES).contains(&name.len()) { name } else { OTHER_CALLEES }
 }
 
+/// FNV-1a, which is the same in every VM and every release.
+pub fn hash_of(name: &str) -> u64 {
+    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    name.bytes().fold(0xcbf2_9ce4_8422_2325, step)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// Answered, client errors included.
@@ -89,12 +95,18 @@ impl TrafficTally {
 #[derive(Default)]
 struct CalleeTally {
     name: String,
+    /// The same in every worker, which the callee's place is not.
+    hash: u8,
     traffic: TrafficTally,
     joined: u64,
     awaited: u64,
 }
 
 impl CalleeTally {
+    fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), hash: hash_of(name) as u8, ..Self::default() }
+    }
+
     fn is_idle(&self) -> bool {
         self.awaited == 0 && self.traffic.is_idle()
     }
@@ -146,11 +158,16 @@ impl Recorder {
     /// `callee` is a name from [`callee_name`].
     pub fn call_began(&mut self, gauges: &mut impl Gauges, now: Micros, callee: &str) -> OpenCall {
         let occupancy = self.close_period(gauges, now);
-        let wait = self.grouper.begin(gauges, now, occupancy);
+        let callee = self.callee_index(callee);
+        let wait = self.grouper.begin(
+            gauges,
+            now,
+            occupancy,
+            self.callees.get(callee).map_or(0, |tally| tally.hash),
+        );
         let joined = matches!(wait, Wait::Joined(_) | Wait::Untracked);
         self.untracked_calls = self.untracked_calls.saturating_add((wait == Wait::Untracked).into());
         self.peak_untracked = self.peak_untracked.max(self.untracked_calls);
-        let callee = self.callee_index(callee);
         if let Some(tally) = self.callees.get_mut(callee) {
             tally.traffic.begin();
             tally.joined = tally.joined.saturating_add(joined.into());
@@ -213,7 +230,7 @@ impl Recorder {
         }
         let count = self.callees.len();
         if count < limits::CALLEES_PER_WORKER || name == OTHER_CALLEES {
-            self.callees.push(CalleeTally { name: name.to_owned(), ..CalleeTally::default() });
+            self.callees.push(CalleeTally::named(name));
             return count;
         }
         // A callee with nothing open or unreported gives up its place, so old names never crowd out new ones.
@@ -224,7 +241,7 @@ impl Recorder {
             .find(|(_, tally)| tally.is_idle() && tally.name != OTHER_CALLEES)
         {
             Some((index, tally)) => {
-                name.clone_into(&mut tally.name);
+                *tally = CalleeTally::named(name);
                 index
             }
             None => self.callee_index(OTHER_CALLEES),
