@@ -10,7 +10,7 @@ FILTER := -p meshscale-filter --target wasm32-unknown-unknown --profile filter
 
 MODULE := target/wasm32-unknown-unknown/filter/meshscale_filter.wasm
 
-.PHONY: help demo test lint bench filter mesh-config testbed package test-node
+.PHONY: help demo test lint bench soak filter mesh-config testbed package test-node
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -21,6 +21,9 @@ demo: testbed ## Watch meshscale scale a local mesh; KEEP=1 leaves it up
 bench: testbed package ## Measure on real Envoy; ONLY=cost, fidelity, capacity, step or scale picks some
 	cargo build --locked $(FILTER) --example empty
 	@target/debug/meshscale-measure $(ONLY)
+
+soak: testbed ## Run the local mesh with restarts for 30 minutes, or for MINUTES
+	@target/debug/meshscale-measure soak $(if $(MINUTES),--soak-minutes $(MINUTES))
 
 testbed: filter
 	@$(INSTALL) kubernetes envoy-1.40

@@ -81,6 +81,11 @@ impl Kubelet {
         let ready = node.pods.values().filter(|pod| pod.service == service && pod.is_endpoint());
         Ok(ready.map(|pod| pod.envoy.proxy.clone()).collect())
     }
+
+    /// The process id of one of a service's Envoys.
+    pub fn envoy_process_id(&self, service: &str) -> Option<u32> {
+        lock(&self.node).pods.values().find(|pod| pod.service == service).map(|pod| pod.envoy.process.id())
+    }
 }
 
 /// Stops the pods now, not whenever the runtime gets round to the cancelled tasks.

@@ -1,6 +1,6 @@
 //! The whole local mesh: a gateway in front of some services, in the namespace `default`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Event;
 use kube::Api;
@@ -90,6 +90,10 @@ impl LocalMesh {
     /// The proxies of a service's ready pods. Fails if any pod's process has died.
     pub fn proxies(&self, service: &str) -> Result<Vec<Proxy>> {
         self.kubelet.proxies(service)
+    }
+
+    pub fn gateway_process_id(&self) -> Result<u32> {
+        self.kubelet.envoy_process_id(GATEWAY).context("the gateway is gone")
     }
 
     /// The count in a Deployment's spec, from the API server.

@@ -4,14 +4,16 @@ mod capacity;
 mod cost;
 mod fidelity;
 mod scale;
+mod soak;
 mod step;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Measurement {
     /// The CPU that the filter adds to a request, beside an empty filter and one in Lua.
     Cost,
@@ -23,15 +25,22 @@ enum Measurement {
     Step,
     /// The scaler's CPU and memory with 100, 1,000 and 10,000 pods.
     Scale,
+    /// Memory and failed requests over a long run with restarts.
+    Soak,
 }
 
 #[derive(Parser)]
 struct Arguments {
-    /// All of them, unless some are named.
+    /// All but the soak, unless some are named.
     measurements: Vec<Measurement>,
+    #[arg(long, default_value_t = 30)]
+    soak_minutes: u64,
 }
 
-async fn measure(measurements: &[Measurement]) -> Result<ExitCode> {
+async fn measure(Arguments { mut measurements, soak_minutes }: Arguments) -> Result<ExitCode> {
+    if measurements.is_empty() {
+        measurements.extend(Measurement::value_variants().iter().filter(|&&each| each != Measurement::Soak));
+    }
     let mut code = ExitCode::SUCCESS;
     for measurement in measurements {
         let is_met = match measurement {
@@ -40,6 +49,7 @@ async fn measure(measurements: &[Measurement]) -> Result<ExitCode> {
             Measurement::Capacity => capacity::measure().await?,
             Measurement::Step => step::measure().await?,
             Measurement::Scale => scale::measure().await?,
+            Measurement::Soak => soak::measure(Duration::from_secs(60 * soak_minutes)).await?,
         };
         println!("{}\n", if is_met { "The goal is met." } else { "The goal is MISSED." });
         code = if is_met { code } else { ExitCode::FAILURE };
@@ -49,7 +59,5 @@ async fn measure(measurements: &[Measurement]) -> Result<ExitCode> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode> {
-    let named = Arguments::parse().measurements;
-    let measurements = if named.is_empty() { Measurement::value_variants() } else { &named };
-    meshscale_testbed::process::until_interrupted(measure(measurements)).await
+    meshscale_testbed::process::until_interrupted(measure(Arguments::parse())).await
 }

@@ -7,7 +7,8 @@ use meshscale_testbed::LocalMesh;
 use meshscale_testbed::application::Service;
 
 const TIERS: usize = 5;
-const RATE: f64 = 40.0;
+/// Low, with long work, so that forty Envoys do not queue for the machine's own cores.
+const RATE: f64 = 20.0;
 const STARTUP_SECONDS: f64 = 5.0;
 const BEFORE: Duration = Duration::from_secs(120);
 const AFTER: Duration = Duration::from_secs(150);
@@ -16,9 +17,10 @@ const FULL_ASK: Duration = Duration::from_secs(10);
 
 fn services() -> Vec<Service> {
     let tier = |number: usize| {
-        let service = Service::new(&format!("tier-{number}"), 50.0 + 5.0 * number as f64, 2).with_replicas(2);
+        let service =
+            Service::new(&format!("tier-{number}"), 100.0 + 10.0 * number as f64, 2).with_replicas(2);
         let service = Service { startup_seconds: STARTUP_SECONDS, ..service };
-        let service = if number == 1 { service.annotated("slo", "p90 < 900ms") } else { service };
+        let service = if number == 1 { service.annotated("slo", "p90 < 1800ms") } else { service };
         if number < TIERS { service.calling(&[&format!("tier-{}", number + 1)]) } else { service }
     };
     (1..=TIERS).map(tier).collect()
@@ -28,7 +30,7 @@ pub async fn measure() -> Result<bool> {
     println!("Replicas asked for, after a step from {RATE} to {} requests a second", 3.0 * RATE);
     let services = services();
     let mesh =
-        LocalMesh::start(&services, &[("mode", "auto"), ("min-replicas", "1"), ("max-replicas", "12")])
+        LocalMesh::start(&services, &[("mode", "auto"), ("min-replicas", "1"), ("max-replicas", "15")])
             .await?;
     let _scaler = mesh.start_scaler(&[]).await?;
     let load = mesh.load("tier-1", RATE);
