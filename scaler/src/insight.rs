@@ -122,9 +122,8 @@ impl Detail {
         let total = evidence.capacity_per_pod.map(|capacity| capacity * f64::from(evidence.ready));
         let headroom = total.zip(evidence.rate).filter(|(total, _)| *total > 0.0).map(|(total, rate)| {
             format!(
-                "{bound}{:.0}% of what {} Ready pods can serve",
-                100.0 * (1.0 - rate / total),
-                evidence.ready
+                "{bound}{:.0}% of the {total:.0}/s that its Ready pods can serve",
+                100.0 * (1.0 - rate / total)
             )
         });
         let power = evidence.service_power.map(|power| {

@@ -4,6 +4,8 @@
 //! sets, `-a1`… and `-b1`…, and the head is written last, so a save that is cut short loses nothing.
 
 mod format;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
