@@ -1,6 +1,5 @@
 //! `meshscale plan`: what a request rate will need.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,20 +7,21 @@ use anyhow::{Context, Error, ensure};
 use meshscale_core::Decision;
 use meshscale_sim::{Scenario, learned, plan};
 
+use crate::connection::{block_on, cause};
 use crate::output::{Format, print_json};
+use crate::remote::RemoteArgs;
 use crate::simulate::{load, print_table};
-
-const MOST_INPUT_BYTES: u64 = 64 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A scenario; `-` to read a running scaler's /api/v1/workloads from standard input; or, with `--model mcl`, a table with the columns service, MCL and MF
-    file: PathBuf,
-    /// Requests a second at the entry. Several make a ladder [default: the scenario's peak]
+    /// A scenario or, with `--model mcl`, a table with the columns service, MCL and MF.
+    /// Without one, it plans from what the running scaler has learned
+    file: Option<PathBuf>,
+    /// Requests a second at the entry. Several make a ladder [default: the scenario's peak, or the live rate]
     #[arg(long = "rate", short, value_name = "RPS", value_delimiter = ',', value_parser = parse_rate)]
     rates: Vec<f64>,
-    /// With `-`: the workload that takes the rate, where several have an SLO
-    #[arg(long, value_name = "NAMESPACE/NAME")]
+    /// With no file: the workload that takes the rate, where several have an SLO
+    #[arg(long, value_name = "NAME", conflicts_with = "file")]
     entry: Option<String>,
     #[arg(long, value_enum, default_value_t)]
     model: Model,
@@ -33,6 +33,8 @@ pub struct Args {
     time_limit: Duration,
     #[arg(long, short, value_enum, default_value_t)]
     output: Format,
+    #[command(flatten, next_help_heading = "With no file")]
+    remote: RemoteArgs,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -45,29 +47,33 @@ enum Model {
 }
 
 pub fn execute(mut args: Args) -> anyhow::Result<()> {
-    let is_table = args
-        .file
-        .extension()
-        .is_some_and(|it| ["csv", "tsv", "txt", "md"].iter().any(|kind| it.eq_ignore_ascii_case(kind)));
+    let table = args.file.as_deref().filter(|path| {
+        path.extension()
+            .is_some_and(|it| ["csv", "tsv", "txt", "md"].iter().any(|kind| it.eq_ignore_ascii_case(kind)))
+    });
     ensure!(
-        !is_table || args.model == Model::Mcl,
+        table.is_none() || args.model == Model::Mcl,
         "a table has no latencies: add `--model mcl`, or give a scenario"
     );
     ensure!(args.time_limit <= Duration::from_secs(3_600), "`--time-limit` is at most 1h");
-    let scenario = if args.file == Path::new("-") {
-        Some(learned_scenario(args.entry.as_deref())?)
+    let scenario;
+    let (model, peak) = if let Some(table) = table {
+        (plan::Model::Mcl(read(table, |path| plan::read_table(path, args.nodes.is_some()))?), None)
     } else {
-        ensure!(args.entry.is_none(), "`--entry` goes with `-`; a scenario's entry is its `slo.service`");
-        (!is_table).then(|| load(&args.file)).transpose()?
-    };
-    let model = match (&scenario, args.model) {
-        (Some(scenario), Model::Queueing) => plan::Model::Queueing(scenario),
-        (Some(scenario), Model::Mcl) => plan::Model::Mcl(plan::table_of(scenario)),
-        (None, _) => plan::Model::Mcl(read(&args.file, |path| plan::read_table(path, args.nodes.is_some()))?),
+        scenario = match &args.file {
+            Some(path) => load(path)?,
+            None => block_on(learned_scenario(args.remote, args.entry))
+                .map_err(|error| Error::msg(cause(&error)))?,
+        };
+        let model = match args.model {
+            Model::Queueing => plan::Model::Queueing(&scenario),
+            Model::Mcl => plan::Model::Mcl(plan::table_of(&scenario)),
+        };
+        (model, Some(scenario.entries[0].peak().ceil()))
     };
     if args.rates.is_empty() {
         args.rates
-            .push(scenario.as_ref().context("a table has no load: add `--rate`")?.entries[0].peak().ceil());
+            .push(peak.filter(|&peak| peak > 0.0).context("there is no load to plan for: add `--rate`")?);
     }
     let node_types =
         args.nodes.as_deref().map_or(Ok(Vec::new()), |path| read(path, plan::read_node_types))?;
@@ -78,10 +84,12 @@ pub fn execute(mut args: Args) -> anyhow::Result<()> {
     }
 }
 
-fn learned_scenario(entry: Option<&str>) -> anyhow::Result<Scenario> {
-    let decisions: Vec<Decision> = serde_json::from_reader(std::io::stdin().lock().take(MOST_INPUT_BYTES))
-        .context("standard input is not the JSON of /api/v1/workloads, or is over 64 MiB")?;
-    let yaml = learned::scenario_yaml(&decisions, entry).map_err(Error::msg)?;
+async fn learned_scenario(remote: RemoteArgs, entry: Option<String>) -> anyhow::Result<Scenario> {
+    let remote = remote.connect().await.context("with no scenario file, a plan needs the running scaler")?;
+    let decisions: Vec<Decision> = remote.get("/api/v1/workloads").await?;
+    let entry =
+        entry.map(|name| if name.contains('/') { name } else { format!("{}/{name}", remote.namespace) });
+    let yaml = learned::scenario_yaml(&decisions, entry.as_deref()).map_err(Error::msg)?;
     Scenario::parse("live", &yaml, Path::new("")).context("what the scaler has learned cannot be simulated")
 }
 

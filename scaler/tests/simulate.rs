@@ -97,7 +97,7 @@ fn a_failure_names_its_file_and_cause() {
         ("simulate small.yaml -s fixed --report absent/out.html", "cannot write absent/out.html"),
         ("plan small.yaml --rate 5,000", "no thousands separator"),
         ("plan table.csv --rate 5", "add `--model mcl`"),
-        ("plan -", "not the JSON of /api/v1/workloads"),
+        ("plan --kubeconfig absent", "needs the running scaler"),
         ("bench --meshes 9-1", "such as 1-30"),
     ] {
         let message = meshscale(&folder, arguments).unwrap_err();

@@ -72,6 +72,7 @@ async fn an_operator_can_see_question_and_leave_a_live_application() -> Result<(
     std::fs::write(&scenario, &prints(cluster, "export front", &["0 ", "back"]).await?[2..])?;
     let plan = meshscale(cluster, &format!("plan {}", scenario.display())).await?;
     assert!(plan.starts_with("0 ") && plan.contains("back"), "{plan}");
+    prints(cluster, "plan --rate 500", &["0 ", "back", "500 rps", "first bottleneck"]).await?;
 
     cluster.apply(&prints(cluster, "hand-back", &["0 ---", "minReplicas: 2"]).await?[2..]).await?;
     prints(cluster, "explain front", &["Advice only: HorizontalPodAutoscaler front"]).await?;
