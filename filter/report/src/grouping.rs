@@ -12,6 +12,9 @@ const LARGEST_GROUP: u64 = 120;
 /// Words searched for a free group.
 const SEARCHED_WORDS: u8 = 4;
 const MOST_JOINED: u8 = 2;
+const MEAN_OF_GAPS: u64 = 64;
+/// One lull must not make a busy pod's calls look far apart.
+const LONGEST_GAP: Micros = 16_384;
 
 /// One of 256 counts of open calls, a byte each.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,6 +110,8 @@ pub(crate) struct CallGrouper {
     situations: [[Spacing; 2]; MOST_JOINED as usize + 1],
     /// Each worker tries groups in its own order, so that two seldom open the same one at once.
     next_group: u8,
+    /// The last [`MEAN_OF_GAPS`] gaps between calls, as a fading sum.
+    recent_gaps: u64,
 }
 
 impl CallGrouper {
@@ -121,13 +126,16 @@ impl CallGrouper {
         let last = LastCall::read(gauges);
         // Another worker may have read its clock after this one did.
         let gap = (now & LastCall::TIME_MASK).abs_diff(last.at);
+        let mean_gap = self.recent_gaps / MEAN_OF_GAPS;
+        self.recent_gaps = self.recent_gaps.saturating_sub(mean_gap).saturating_add(gap.min(LONGEST_GAP));
         // With every request already waiting, no other request can have made this call.
         let is_certain = last.is_latest_event && occupancy.in_hand > 0 && occupancy.own_depth() == 0;
         let situation = self.situations.get_mut(usize::from(last.joined));
-        let is_together =
-            situation.and_then(|pair| pair.get_mut(usize::from(callee == last.callee))).is_some_and(
-                |spacing| spacing.is_together(if occupancy.in_hand > 0 { gap } else { u64::MAX }, is_certain),
-            );
+        let is_together = situation
+            .and_then(|pair| pair.get_mut(usize::from(callee == last.callee)))
+            .is_some_and(|spacing| {
+                spacing.is_together(if occupancy.in_hand > 0 { gap } else { u64::MAX }, mean_gap, is_certain)
+            });
 
         let wait = match last.group {
             Some(group) if is_together && (1..LARGEST_GROUP).contains(&group.open_calls(gauges)) => {

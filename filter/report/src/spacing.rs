@@ -19,7 +19,8 @@ impl Spacing {
     }
 
     /// Learns from a gap, and judges it. `is_certain` says that only one request can have made both calls.
-    pub(crate) fn is_together(&mut self, gap: u64, is_certain: bool) -> bool {
+    /// `mean_gap` is between any two of the pod's calls.
+    pub(crate) fn is_together(&mut self, gap: u64, mean_gap: u64, is_certain: bool) -> bool {
         let doublings = (gap.saturating_sub(1) / NARROWEST_MICROS)
             .checked_ilog2()
             .map_or(0, |log| log.saturating_add(1)) as usize;
@@ -29,7 +30,7 @@ impl Spacing {
         }
         self.starts = self.starts.saturating_add(1);
         if self.starts < 64 || self.starts.is_multiple_of(64) {
-            self.together_micros = self.best_window();
+            self.together_micros = self.best_window(mean_gap);
         }
         if self.starts >= 4_096 {
             self.starts /= 2;
@@ -40,7 +41,7 @@ impl Spacing {
 
     /// Unrelated calls also begin together by chance, but then about as many begin one to two windows apart
     /// as within one. The best window joins the most calls rightly, less those that it joins by chance.
-    fn best_window(&self) -> Option<u64> {
+    fn best_window(&self, mean_gap: u64) -> Option<u64> {
         let total = self.gaps.iter().fold(0u32, |total, &count| total.saturating_add(count));
         // One close pair can be luck.
         let (mut within, mut best_score, mut best) = (0u32, 1, None);
@@ -51,7 +52,8 @@ impl Spacing {
             within = within.saturating_add(count);
             let score = within.saturating_sub(by_chance.saturating_mul(4));
             // Where most gaps are this short, chance alone crowds the shortest.
-            let is_sparse = total.saturating_sub(within) >= by_chance.saturating_mul(3);
+            let is_sparse =
+                window <= mean_gap / 2 && total.saturating_sub(within) >= by_chance.saturating_mul(3);
             // A busy machine runs unrelated calls in batches: up to a tenth of them within 256 µs, as measured.
             let is_common = u64::from(within) << 10 > u64::from(total).saturating_mul(window.min(200));
             // A wider window must gain more than noise could.
