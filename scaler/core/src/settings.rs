@@ -8,7 +8,7 @@ use std::time::Duration;
 pub struct Settings {
     /// `microscaler`: the time over which each percentile is taken.
     pub microscaler_window: Duration,
-    /// `microscaler`: it acts once most windows in this time were outside the SLA band.
+    /// `microscaler`: after latency leaves the SLA band, the time before the band is judged again.
     pub microscaler_detection_window: Duration,
     /// Stages of `auto` to leave out, to measure what they earn.
     pub without: BTreeSet<Stage>,

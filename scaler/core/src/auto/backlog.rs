@@ -10,7 +10,9 @@ const LONGEST_QUEUE: f64 = 10.0;
 /// A queue shorter than this many seconds of load drains by itself.
 const SHORTEST_QUEUE: f64 = 0.5;
 /// A queue is drained at most this many times as fast as it built up.
-const FASTEST_DRAIN: f64 = 1.0;
+const FASTEST_DRAIN: f64 = 3.0;
+/// And with at most this share of the load on top.
+const MOST_EXTRA: f64 = 0.65;
 
 /// For each member, the rate that it must be able to serve on top of its load.
 pub(super) fn extra_rates(
@@ -56,5 +58,5 @@ fn drain_share(now: Time, node: &Node, level: f64, lead: f64, price: f64) -> Opt
     }
     // An extra share x costs x for the lead, and cuts the time spent late to queue / x.
     let cheapest = (price * queue_seconds.min(LONGEST_QUEUE) / lead).sqrt();
-    Some(cheapest.min(FASTEST_DRAIN * queue_seconds / lead).min(1.0))
+    Some(cheapest.min(FASTEST_DRAIN * queue_seconds / lead).min(MOST_EXTRA))
 }

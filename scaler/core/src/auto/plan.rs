@@ -55,8 +55,10 @@ pub(super) fn propose(
     });
     let bounded: Vec<Choice> = bounded.collect();
     let counts = cheapest(&bounded, objectives);
-    let is_held =
-        |member: usize| counts[member] == bounded[member].most && free[member].least < free[member].most;
+    let is_held = |member: usize| {
+        let (count, bounded, free) = (counts[member], &bounded[member], &free[member]);
+        free.least < free.most && (count == bounded.most || count == bounded.least && count > free.least)
+    };
     let advice = if (0..members.len()).any(is_held) { cheapest(&free, objectives) } else { Vec::new() };
 
     if nodes[members[0]].round.slid {
@@ -72,7 +74,14 @@ pub(super) fn propose(
         let node = &mut nodes[index];
         let mut wanted = counts[member];
         if is_held(member) {
-            wanted = if node.advice_only().is_none() { wanted.max(advice[member]) } else { advice[member] };
+            // The safety rules bring it back to the same bound, and name it.
+            let lowest = if node.advice_only().is_some() || wanted == *safety::bounds(node).start() {
+                0
+            } else {
+                wanted
+            };
+            let highest = if wanted == bounded[member].most { u32::MAX } else { wanted };
+            wanted = advice[member].clamp(lowest, highest);
         }
         node.state.auto.planned = Some(wanted);
         let is_floor = wanted <= free[member].least;

@@ -5,7 +5,7 @@ use crate::forecast::Slack;
 use crate::learn::PodModel;
 
 /// A change must save this share of a pod's cost, so that near ties cause no writes.
-const STICKINESS: f64 = 0.3;
+const STICKINESS: f64 = 0.2;
 const MOST_SWEEPS: usize = 200;
 
 /// One service's freedom.

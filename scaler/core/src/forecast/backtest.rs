@@ -10,7 +10,7 @@ const MARGINS: [f64; 10] = [0.82, 0.9, 0.96, 1.0, 1.05, 1.11, 1.2, 1.35, 1.6, 2.
 /// Seconds over which old losses fade.
 const MEMORY: f32 = 3_600.0;
 /// The log of the odds against missing the SLO at exactly the planned load.
-const PLANNED_ODDS: f64 = 7.0;
+const PLANNED_ODDS: f64 = 5.5;
 /// Callers give up on a queue this many seconds long.
 const LONGEST_QUEUE: f64 = 10.0;
 /// The spare capacity that the planner buys to work a queue off.
@@ -18,7 +18,7 @@ const DRAIN_RATE: f64 = 0.3;
 /// Starting a pod is charged as this many seconds of it, so that a restless plan must earn its changes.
 const CHURN_SECONDS: f64 = 15.0;
 /// One surge may never come again, so this share of the longest spell out of the SLO is forgiven.
-const ONE_OFF: f64 = 0.6;
+const ONE_OFF: f64 = 0.4;
 /// Headroom is doubted as if this many calm seconds had already been seen.
 const CALM_SECONDS: f64 = 300.0;
 /// Pairs whose bills differ by less than this many seconds of cores are mixed.
@@ -66,7 +66,6 @@ impl Backtest {
         // At a trickle, one pod is enough whatever the ratios.
         let trickle = 0.05 * mean_level + 1.0;
         for ((records, predicted), lowest) in self.records.iter_mut().zip(predictions).zip(lowest) {
-            let load = load * (load / (lowest.max(lowest_level) + trickle)).clamp(1.0, 2.0).powf(0.0);
             for (record, margin) in records.iter_mut().zip(MARGINS) {
                 let strain = load / ((margin * lowest).max(outlook.floor(lowest_level)) + trickle / 5.0);
                 let shortfall = 1.0 - saturated / strain.max(0.1);

@@ -9,7 +9,7 @@ use super::lightest::Lightest;
 use super::queueing::{PodModel, WaitFit, WaitSample};
 use super::ratio::{Ratio, Tuning};
 use super::sample::{WarmSample, busy_and_queued};
-use super::workers::{Shape, WorkerFit};
+use super::workers::{Probe, Shape, WorkerFit};
 use crate::Time;
 
 pub(super) const TIMES: Tuning = Tuning {
@@ -61,7 +61,7 @@ struct Usual {
 #[derive(Clone, Copy)]
 pub(super) struct Conditions {
     pub ready: u32,
-    pub may_probe: bool,
+    pub probe: Probe,
     pub may_be_short: bool,
     /// Queues here say nothing of the usual: it is overloaded, skewed, or has cold pods.
     pub is_disturbed: bool,
@@ -207,11 +207,10 @@ impl Capacity {
             if is_due {
                 self.requests_since_probe = 0.0;
             }
+            let is_safe = !conditions.may_be_short && self.lightest.exceeded_by(1.1).is_none();
             return self.fit.add_evidence(
                 sample,
-                (is_due && conditions.may_probe || !is_known)
-                    && !conditions.may_be_short
-                    && self.lightest.exceeded_by(1.1).is_none(),
+                if is_safe && (is_due || !is_known) { conditions.probe } else { Probe::Off },
             );
         };
         self.fit.drop_pools();

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use meshscale_report::Traffic;
+use meshscale_report::Report;
 
 use super::capacity::Estimate;
-use super::sample::busy_and_queued;
+use super::sample::{busy_and_queued, newly_waiting};
 use super::workers::Shape;
 use crate::Time;
 use crate::observe::{Round, Sample};
@@ -29,6 +29,14 @@ struct Trial {
     rounds_since_growth: u32,
 }
 
+/// Pods beyond this count did not raise the throughput.
+#[derive(Clone, Copy, Debug)]
+struct Futile {
+    pods: u32,
+    throughput: f64,
+    since: Time,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Condition {
     /// Requests being worked on, and queued for a worker, in Ready pods.
@@ -44,7 +52,9 @@ pub(crate) struct Condition {
     pub skew: Option<f64>,
     /// Young pods are much slower than warm ones.
     pub has_cold_pods: bool,
-    futile: Option<(u32, Time)>,
+    futile: Option<Futile>,
+    /// Giving pods up cost throughput, so in this overload they do help.
+    is_disproved: bool,
     trial: Option<Trial>,
     calm_rounds: u32,
     mean_queued: f64,
@@ -57,7 +67,7 @@ pub(crate) struct Condition {
 impl Condition {
     /// Pods beyond this count were tried, and served no more requests.
     pub fn futile_above(&self) -> Option<u32> {
-        self.futile.map(|(pods, _)| pods)
+        self.futile.map(|futile| futile.pods)
     }
 
     /// Pods were added to an overload, and have not raised its throughput yet.
@@ -106,22 +116,25 @@ impl Condition {
         self.skew = (is_skewed && round.ready > 1 && !self.has_cold_pods)
             .then(|| self.hottest_rate / self.total_rate);
 
-        fade(&mut self.throughput, round.inbound(Traffic::successes).unwrap_or(0.0));
+        fade(&mut self.throughput, round.per_second(|sample| worked_on(&sample.report)));
         self.judge_growth(now, round.ready);
     }
 
     fn judge_growth(&mut self, now: Time, ready: u32) {
         self.calm_rounds = if self.is_overloaded { 0 } else { self.calm_rounds.saturating_add(1) };
         if self.calm_rounds >= TRIAL_ROUNDS
-            || self.futile.is_some_and(|(_, since)| !now.is_within(FUTILE_FOR, since))
+            || self.futile.is_some_and(|futile| !now.is_within(FUTILE_FOR, futile.since))
         {
-            (self.trial, self.futile) = (None, None);
+            (self.trial, self.futile, self.is_disproved) = (None, None, false);
+        }
+        if self.is_overloaded && self.futile.is_some_and(|futile| self.throughput < 0.8 * futile.throughput) {
+            (self.trial, self.futile, self.is_disproved) = (None, None, true);
         }
         if self.skew.is_some() {
             self.trial = None;
             return;
         }
-        if !self.is_overloaded || self.futile.is_some() {
+        if !self.is_overloaded || self.futile.is_some() || self.is_disproved {
             return;
         }
         let here = Trial { pods: ready, throughput: self.throughput, rounds_since_growth: 0 };
@@ -137,8 +150,15 @@ impl Condition {
             {
                 *trial = here;
             } else if is_over {
-                self.futile = Some((trial.pods.max(1), now));
+                self.futile =
+                    Some(Futile { pods: trial.pods.max(1), throughput: self.throughput, since: now });
             }
         }
     }
+}
+
+/// Requests whose own work was done, whatever their callees then made of them.
+fn worked_on(report: &Report) -> f64 {
+    let failed_calls: f64 = report.callees.iter().map(|callee| callee.traffic.errors as f64).sum();
+    report.inbound.successes() as f64 + failed_calls.min(report.inbound.errors as f64) + newly_waiting(report)
 }

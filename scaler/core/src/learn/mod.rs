@@ -24,6 +24,7 @@ use self::ratio::{Ratio, Tuning};
 pub(crate) use self::sample::FAILING_SHARE;
 use self::sample::WarmSample;
 use self::startup::Startup;
+use self::workers::Probe;
 use crate::observe::{Round, Summary};
 use crate::{Time, Workload};
 
@@ -121,11 +122,17 @@ impl Learned {
             self.has_served |= round.inbound(|traffic| traffic.successes() + traffic.streams) > Some(0.0);
         }
         let sample = WarmSample::of(round);
-        // The metrics API is a second witness: pods that use nearly all their CPU have no hidden workers to find.
-        let cpu_is_full = workload.cores_used > Some(0.85 * workload.cores_per_pod * f64::from(round.ready));
+        // The metrics API is a second witness: pods that use nearly all their CPU have no more workers to find.
+        let probe =
+            match workload.cores_used.map(|used| used / (workload.cores_per_pod * f64::from(round.ready))) {
+                _ if !probes => Probe::Off,
+                Some(0.85..) => Probe::Off,
+                Some(..0.5) => Probe::Bold,
+                _ => Probe::Careful,
+            };
         let conditions = Conditions {
             ready: round.ready,
-            may_probe: probes && !cpu_is_full,
+            probe,
             may_be_short: self.surroundings.may_be_short,
             is_disturbed: self.condition.is_disturbed(),
             callee_is_saturated: self.surroundings.callee_is_saturated,

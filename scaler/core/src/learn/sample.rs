@@ -98,6 +98,7 @@ impl<'a> WarmSample<'a> {
         let tally = &mut self.tally;
         tally.by_own_depth.add(&report.by_own_depth);
         tally.by_requests_in_hand.add(report.in_hand_table());
+        tally.newly_waiting += newly_waiting(report);
         tally.errors += report.inbound.errors as f64;
         self.arrivals += report.inbound.demand() as f64;
         self.peak_waiting = self.peak_waiting.max(report.peak_waiting);
@@ -114,8 +115,6 @@ impl<'a> WarmSample<'a> {
             counts.successes += callee.traffic.successes() as f64;
             counts.seconds += callee.traffic.latency_micros as f64 / 1e6;
             self.call_errors += callee.traffic.errors as f64;
-            tally.newly_waiting +=
-                callee.traffic.arrivals as f64 - callee.joined as f64 - callee.awaited as f64;
         }
     }
 
@@ -131,4 +130,9 @@ pub(crate) fn busy_and_queued(rows: impl Iterator<Item = DepthRow>, workers: u32
         let (seconds, at_work) = (row.dwell_micros as f64 / 1e6, row.depth.min(workers));
         (busy + seconds * f64::from(at_work), queued + seconds * f64::from(row.depth - at_work))
     })
+}
+
+/// The rise in requests that wait for callees.
+pub(super) fn newly_waiting(report: &Report) -> f64 {
+    report.callees.iter().map(|it| it.traffic.arrivals as f64 - it.joined as f64 - it.awaited as f64).sum()
 }

@@ -24,6 +24,9 @@ const MOST_IN_A_POOL: f64 = 12.0;
 const LATENCY_SPAN: f64 = 10.0;
 const FLOW_SPAN: f64 = 25.0;
 
+/// Rounds over which the evidence for a limit fades.
+const LIMIT_MEMORY: f64 = 150.0;
+const BOLD_PROBE: f64 = 1.8;
 /// Rounds over which a candidate's busy time is averaged.
 const MEMORY: f64 = 8.0;
 
@@ -31,6 +34,15 @@ const MEMORY: f64 = 8.0;
 pub(crate) struct Shape {
     pub workers: u32,
     pub holds_workers: bool,
+}
+
+/// How far the lower bound may rise past what has been seen. A plan that then uses it finds the limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Probe {
+    Off,
+    Careful,
+    /// The metrics API shows that the pods' CPU is half idle.
+    Bold,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,8 +116,14 @@ impl WorkerFit {
         self.pod_seconds = self.pod_seconds * keep + sample.pod_seconds;
     }
 
-    /// `may_assume_more` lets the lower bound rise to cover the depths seen, which is what probes for the limit.
-    pub fn add_evidence(&mut self, sample: &WarmSample, may_assume_more: bool) {
+    pub fn add_evidence(&mut self, sample: &WarmSample, probe: Probe) {
+        // A limit that is never met again may have been a fluke.
+        let shape = self.shape;
+        let larger = self
+            .candidates
+            .iter_mut()
+            .filter(|it| it.shape.holds_workers == shape.holds_workers && it.shape.workers > shape.workers);
+        larger.for_each(|it| it.behind *= 1.0 - 1.0 / LIMIT_MEMORY);
         let holds_workers = self.shape.holds_workers;
         if let Some(pooled) =
             self.latency_pool.add(sample, |pooled| LATENCY_SPAN * pooled.time_in_pod(holds_workers))
@@ -117,7 +135,7 @@ impl WorkerFit {
             self.is_informed = true;
         }
         let (busy, queued) = busy_and_queued(sample.tally.rows(holds_workers), self.shape.workers);
-        self.choose(may_assume_more && self.is_informed && queued < busy);
+        self.choose(if self.is_informed && queued < busy { probe } else { Probe::Off });
     }
 
     pub fn drop_pools(&mut self) {
@@ -220,7 +238,7 @@ impl WorkerFit {
         self.candidates.iter().find(|it| it.shape == shape)
     }
 
-    fn choose(&mut self, may_assume_more: bool) {
+    fn choose(&mut self, probe: Probe) {
         let best = self.candidates.iter().map(|it| it.behind).fold(f64::MAX, f64::min);
         self.candidates.iter_mut().for_each(|it| it.behind = (it.behind - best).min(FURTHEST_BEHIND));
         let of_kind =
@@ -240,8 +258,12 @@ impl WorkerFit {
             // A pod that has this many at work on average, and no queue, has about one deviation more in hand.
             let at_work = unlimited.busy / self.pod_seconds.max(f64::MIN_POSITIVE);
             let shows_a_queue = current.is_some_and(|it| it.behind + 1.0 < unlimited.behind);
-            let assumed =
-                if may_assume_more && !shows_a_queue { (at_work + at_work.sqrt() + 0.3) as u32 } else { 1 };
+            let usual = at_work + at_work.sqrt() + 0.3;
+            let assumed = match if shows_a_queue { Probe::Off } else { probe } {
+                Probe::Off => 1,
+                Probe::Careful => usual as u32,
+                Probe::Bold => usual.max(BOLD_PROBE * at_work) as u32,
+            };
             let within = COUNTS.into_iter().take_while(|&count| count <= assumed).last().unwrap_or(1);
             let at_least = within.max(current.map_or(1, |it| it.shape.workers));
             of_kind(holds_workers).filter(is_plausible).find(|it| it.shape.workers >= at_least)

@@ -101,7 +101,10 @@ impl Memory {
             (current.asked, self.steady_since) = (now, None);
             return;
         }
-        self.current = None;
+        // A search that helped but ran out of range does not have to wait.
+        if self.current.take().is_some_and(|current| current.search.needs_more()) {
+            self.detected = None;
+        }
         let is_late = entry_lateness > 1.0;
         let is_due = self.detected.is_none_or(|at| !now.is_within(settings.microscaler_detection_window, at));
         if is_late && (is_due || !self.waiting.is_empty())

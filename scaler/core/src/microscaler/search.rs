@@ -41,6 +41,11 @@ impl Search {
         self.phase == Phase::Done
     }
 
+    /// It grew the service, and was still late.
+    pub fn needs_more(&self) -> bool {
+        self.count > *self.range.start() && self.tried.iter().all(|&(_, lateness)| lateness > 1.0)
+    }
+
     pub fn reason(&self) -> Reason {
         match self.phase {
             Phase::Bayesian { trial } => Reason::Searching { trial },

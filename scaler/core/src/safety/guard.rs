@@ -15,7 +15,7 @@ const LONGEST_ROUND: Duration = Duration::from_secs(5);
 /// Trouble keeps a workload from shrinking for this long after it was last seen.
 const TROUBLE_LINGERS: Duration = Duration::from_secs(3);
 /// A workload loses at most a quarter of its Ready pods, or one, in this many rounds.
-const STEP_ROUNDS: usize = 5;
+const STEP_ROUNDS: usize = 3;
 /// Endpoints can trail a shrink by this long.
 const ENDPOINT_LAG: Duration = Duration::from_secs(45);
 const ROLLBACK_WINDOW: Duration = Duration::from_secs(900);

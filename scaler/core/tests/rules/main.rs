@@ -1,0 +1,6 @@
+//! The safety rules that turn on the cluster's state, as stories on a fake clock.
+//! Those that turn on queues and traffic are tested in the simulator.
+
+mod hostile;
+mod mesh;
+mod stories;
