@@ -31,10 +31,8 @@ pub(crate) struct Memory {
     entries: Vec<Entry>,
     ceiling: Option<Ceiling>,
     /// The last count planned, before any backlog.
-    #[serde(skip)]
     planned: Option<u32>,
     /// Of the recent plans for its application.
-    #[serde(skip)]
     slack: Slack,
     /// The share of its load that is bought on top, to work off its queue.
     #[serde(skip)]

@@ -74,7 +74,7 @@ impl Outlook {
 }
 
 /// How much more load than planned the application's plans can take, as factors.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Slack {
     /// Half of the windows miss the SLO.
     pub late: f64,

@@ -106,7 +106,7 @@ fn assert_resumes_as_if_never_stopped(bytes: &[u8]) {
     assert!((90.0..110.0).contains(&capacity), "{capacity}");
     assert_eq!((at_once.evidence.workers, at_once.target), (Some(1), PODS as u32));
 
-    for (seconds, rate, is_window_full) in [(20, 48.0, false), (20, 92.0, false), (300, 20.0, true)] {
+    for (seconds, rate, is_window_full) in [(20, 55.0, false), (20, 92.0, false), (300, 20.0, true)] {
         let (right, got) = (story.run(&mut unbroken, seconds, rate), twin.run(&mut resumed, seconds, rate));
         let target = if is_window_full { right.target } else { right.target.max(PODS as u32) };
         let numbers = (got.wanted, got.target, got.evidence.startup);
