@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::size::{LimitRange, PodSize};
 use crate::{Policy, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -34,6 +35,8 @@ pub struct Cluster {
     pub services: BTreeMap<String, Vec<WorkloadId>>,
     /// `max-cores`, by namespace.
     pub core_budgets: BTreeMap<String, f64>,
+    /// By namespace.
+    pub limit_ranges: BTreeMap<String, LimitRange>,
 }
 
 #[derive(Clone, Debug)]
@@ -41,7 +44,7 @@ pub struct Workload {
     /// The count in its spec.
     pub replicas: u32,
     pub pods: Vec<Pod>,
-    /// Cores that one pod reserves.
+    /// Cores that one pod reserves as it is created.
     pub cores_per_pod: f64,
     /// Cores that its pods use in all, where the metrics API gives them.
     pub cores_used: Option<f64>,
@@ -105,6 +108,8 @@ pub struct Pod {
     pub created: Time,
     /// When it last turned Ready.
     pub ready_since: Option<Time>,
+    /// Absent if it cannot be resized in place.
+    pub size: Option<Arc<PodSize>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@ use crate::graph::{self, Node};
 use crate::learn::Learned;
 use crate::observe::Observer;
 use crate::safety::{self, Allowed, Guard};
+use crate::size::{self, PodResize, Sizing, Usage};
 use crate::{
     CallEvidence, CalleeEvidence, Cluster, Decision, Evidence, Mode, Settings, SloStatus, Stage, Time,
     WorkloadId,
@@ -30,6 +31,7 @@ pub(crate) struct State {
     pub guard: Guard,
     pub auto: auto::Memory,
     pub microscaler: microscaler::Memory,
+    pub size: Sizing,
     absent_rounds: u32,
 }
 
@@ -50,6 +52,8 @@ pub struct SavedWorkload {
     learned: Learned,
     guard: Guard,
     auto: auto::Memory,
+    #[serde(default)]
+    size: Sizing,
 }
 
 pub struct Engine {
@@ -63,16 +67,36 @@ impl Engine {
     }
 
     pub fn restore(settings: Settings, checkpoint: Checkpoint) -> Self {
-        let states = checkpoint.workloads.into_iter().map(|(id, SavedWorkload { learned, guard, auto })| {
-            (id, State { learned, guard: guard.after_restart(), auto, absent_rounds: 1, ..State::default() })
-        });
+        let states =
+            checkpoint.workloads.into_iter().map(|(id, SavedWorkload { learned, guard, auto, size })| {
+                (
+                    id,
+                    State {
+                        learned,
+                        guard: guard.after_restart(),
+                        auto,
+                        size: size.after_restart(),
+                        absent_rounds: 1,
+                        ..State::default()
+                    },
+                )
+            });
         Self { settings, states: states.collect() }
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        let known = self.states.iter().filter(|(_, state)| state.learned.has_served);
-        let workloads = known.map(|(id, State { learned, guard, auto, .. })| {
-            (id.clone(), SavedWorkload { learned: learned.clone(), guard: guard.clone(), auto: auto.clone() })
+        let known =
+            self.states.iter().filter(|(_, state)| state.learned.has_served || state.size.is_active());
+        let workloads = known.map(|(id, State { learned, guard, auto, size, .. })| {
+            (
+                id.clone(),
+                SavedWorkload {
+                    learned: learned.clone(),
+                    guard: guard.clone(),
+                    auto: auto.clone(),
+                    size: size.clone(),
+                },
+            )
         });
         Checkpoint { version: Checkpoint::VERSION, workloads: workloads.collect() }
     }
@@ -85,6 +109,21 @@ impl Engine {
     /// Records that a decision's change was written.
     pub fn applied(&mut self, now: Time, workload: &WorkloadId, replicas: u32) {
         self.state_of(workload).guard.applied(now, replicas);
+    }
+
+    /// Takes what the containers of a pod of this workload used. The caller vouches for whose it is.
+    pub fn ingest_usage(&mut self, now: Time, workload: &WorkloadId, pod: &str, usage: &[Usage]) {
+        self.state_of(workload).size.ingest(now, pod, usage);
+    }
+
+    /// Records that a resize is being written, so that it is not asked for again while the cluster's view catches up.
+    pub fn resize_sent(&mut self, now: Time, workload: &WorkloadId, resize: &PodResize) {
+        self.state_of(workload).size.sent(now, resize);
+    }
+
+    /// Records that the API server will not have a resize.
+    pub fn resize_refused(&mut self, now: Time, workload: &WorkloadId, resize: &PodResize) {
+        self.state_of(workload).size.refused(now, resize);
     }
 
     /// Runs one round; call it once a second. Gives a decision for each workload whose mode is not `off`.
@@ -100,14 +139,19 @@ impl Engine {
         for ((id, workload), state) in cluster.workloads.iter().zip(present) {
             let replicas = state.guard.writers.observe(now, workload.replicas);
             let round = state.observer.close_round(now, workload, settings.microscaler_window);
+            state.size.observe(now, workload, &round);
+            state.learned.is_throttled = state.size.is_throttled();
             state.learned.add(now, workload, &round, &state.observer.recent, settings.uses(Stage::StepDown));
             nodes.push(Node::new(id, workload, state, round, replicas));
         }
 
         graph::connect(&mut nodes, cluster);
+        size::axes::widen(now, &mut nodes, cluster);
         auto::propose(now, settings, &mut nodes);
         microscaler::propose(now, settings, &mut nodes);
+        size::axes::order(&mut nodes);
         let allowed = safety::apply(now, &mut nodes, cluster);
+        size::resize(now, &mut nodes, &allowed, cluster);
         let ids: Vec<&WorkloadId> = cluster.workloads.keys().collect();
         let decided =
             nodes.into_iter().zip(allowed).filter(|(node, _)| node.workload.policy.mode != Mode::Off);
@@ -131,6 +175,7 @@ fn decision(now: Time, node: Node, allowed: Allowed, ids: &[&WorkloadId]) -> Dec
         hold: allowed.hold,
         advice_only: node.advice_only(),
         evidence: evidence(&node, ids),
+        resizes: node.resizes,
         findings: node.findings,
     };
     node.state.guard.writers.decided(now, decision.advice_only.is_none(), decision.change());
@@ -153,7 +198,7 @@ fn evidence(node: &Node, ids: &[&WorkloadId]) -> Evidence {
     Evidence {
         slos: slos.map(|(index, &slo)| SloStatus { slo, observed: recent.at_slo(index) }).collect(),
         ready: node.round.ready,
-        cores_per_pod: node.workload.cores_per_pod,
+        cores_per_pod: node.cores_per_pod(),
         rate: node.round.inbound(Traffic::demand),
         error_rate: node.round.inbound(|traffic| traffic.errors),
         p50: recent.p50,
@@ -170,5 +215,6 @@ fn evidence(node: &Node, ids: &[&WorkloadId]) -> Evidence {
         callees: callees.collect(),
         calls: calls.collect(),
         outside_delay: node.outside_delay,
+        containers: node.state.size.evidence(),
     }
 }

@@ -7,6 +7,7 @@ use meshscale_report::Traffic;
 use crate::engine::State;
 use crate::learn::{Estimate, FAILING_SHARE, Surroundings};
 use crate::observe::Round;
+use crate::size::PodResize;
 use crate::{AdviceOnly, Cluster, Finding, Mode, Reason, Slo, Strategy, Time, Workload, WorkloadId};
 
 pub(crate) struct Edge {
@@ -23,6 +24,8 @@ pub(crate) struct Proposal {
     pub wanted: u32,
     pub reason: Reason,
     pub planned_rate: Option<f64>,
+    /// The load now, had no queue upstream held it back.
+    pub rate: Option<f64>,
 }
 
 pub(crate) struct Node<'a> {
@@ -44,6 +47,7 @@ pub(crate) struct Node<'a> {
     /// The strategy of the SLO above it, if there is one.
     pub strategy: Option<Strategy>,
     pub proposal: Proposal,
+    pub resizes: Vec<PodResize>,
     pub findings: Vec<Finding>,
 }
 
@@ -68,9 +72,19 @@ impl<'a> Node<'a> {
             failed_calls: 0.0,
             service_share: None,
             strategy: None,
-            proposal: Proposal { wanted: replicas, reason: Reason::NoSlo, planned_rate: None },
+            proposal: Proposal { wanted: replicas, reason: Reason::NoSlo, planned_rate: None, rate: None },
+            resizes: Vec::new(),
             findings: Vec::new(),
         }
+    }
+
+    pub fn cores_per_pod(&self) -> f64 {
+        self.state.size.cores_per_pod(self.workload)
+    }
+
+    /// A new pod starts at its original size, and is then brought to that of the others.
+    pub fn cores_per_new_pod(&self) -> f64 {
+        self.cores_per_pod().max(self.workload.cores_per_pod)
     }
 
     pub fn slos(&self) -> &'a [Slo] {

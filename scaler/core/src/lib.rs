@@ -16,6 +16,7 @@ mod observe;
 pub mod policy;
 mod safety;
 mod settings;
+pub mod size;
 mod time;
 
 /// Pieces of `auto` that capacity plans and the papers' methods are built from.

@@ -160,6 +160,7 @@ fn fix_for(finding: &Finding) -> &'static str {
         Finding::SlowCallee { .. } => "run meshscale explain on that service, and let meshscale manage it",
         Finding::UnseenDownstream => "look at what it calls over plain TCP, such as a database",
         Finding::UnattainableSlo { .. } => "loosen the SLO, or make requests faster",
+        Finding::Size { finding } => finding.fix(),
         Finding::RivalWriter { .. } => "remove spec.replicas from the manifest that it applies",
     }
 }

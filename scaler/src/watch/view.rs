@@ -212,6 +212,7 @@ impl Members<'_> {
             state: pod.state,
             created: pod.created,
             ready_since: pod.ready_since,
+            size: None,
         });
         Workload {
             pods: pods.collect(),

@@ -20,7 +20,7 @@ const CHANGED_AFTER: usize = 3;
 /// The log of observed over modelled latency, by the share of the modelled latency that is queueing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Correction {
+pub(crate) struct Correction {
     /// Queue share and error, oldest first.
     windows: VecDeque<(f64, f64)>,
     /// Mean and deviation at even steps of the queue share.

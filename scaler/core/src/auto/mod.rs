@@ -14,6 +14,7 @@ mod trim;
 use serde::{Deserialize, Serialize};
 
 use self::application::Application;
+pub(crate) use self::correction::Correction;
 use self::demand::{Demand, Source};
 use self::entry::Entry;
 use self::objective::{Objective, Waits};
@@ -40,7 +41,7 @@ pub(crate) struct Memory {
 }
 
 /// What time out of the SLO costs: at 10, 1% of the time costs as much as 10% more cores.
-fn price_of(priority: Priority) -> f64 {
+pub(crate) fn price_of(priority: Priority) -> f64 {
     match priority {
         Priority::Cost => 2.5,
         Priority::Balanced => 10.0,
@@ -140,6 +141,7 @@ fn expected_waits(
             && condition.queue_seconds < objective.target
             && condition.skew.is_none()
             && !condition.has_cold_pods
+            && !node.state.learned.is_throttled
     };
     (objective.unloaded > 0.0 && objective.visits.iter().all(is_usual)).then(|| {
         objective.waits(|member| {

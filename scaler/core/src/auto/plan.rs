@@ -97,7 +97,12 @@ pub(super) fn propose(
                 wanted = wanted.min(node.replicas);
             }
         }
-        node.proposal = Proposal { wanted, reason, planned_rate: Some(demand.planned[member]) };
+        node.proposal = Proposal {
+            wanted,
+            reason,
+            planned_rate: Some(demand.planned[member]),
+            rate: Some(demand.level[member]),
+        };
     }
 }
 

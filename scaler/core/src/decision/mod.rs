@@ -4,6 +4,7 @@ mod wording;
 
 use serde::{Deserialize, Serialize};
 
+use crate::size::{ContainerEvidence, PodResize, SizeFinding};
 use crate::{Pause, Slo, Strategy, WorkloadId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +23,8 @@ pub struct Decision {
     pub hold: Option<Hold>,
     /// Why `target` is only advice. Absent where the scaler acts.
     pub advice_only: Option<AdviceOnly>,
+    /// Pods to resize in place, if it is not `advice_only`.
+    pub resizes: Vec<PodResize>,
     pub findings: Vec<Finding>,
     pub evidence: Evidence,
 }
@@ -30,6 +33,11 @@ impl Decision {
     /// The count to write, if a write is due.
     pub fn change(&self) -> Option<u32> {
         (self.advice_only.is_none() && self.target != self.replicas).then_some(self.target)
+    }
+
+    /// The resizes to write.
+    pub fn due_resizes(&self) -> &[PodResize] {
+        if self.advice_only.is_none() { &self.resizes } else { &[] }
     }
 }
 
@@ -47,6 +55,8 @@ pub enum Reason {
     Backlog,
     /// A smaller count hurt, so a pod is kept to this many requests a second.
     HurtBefore { rate_per_pod: f64 },
+    /// Fewer pods would have to be larger than they were created.
+    RoomToGrow,
     /// Latency is inside the band, or has not been outside it for long enough.
     InBand,
     /// Latency is outside the band, and another service is the likelier cause.
@@ -131,6 +141,9 @@ pub enum Finding {
     RivalWriter {
         name: Option<String>,
     },
+    Size {
+        finding: SizeFinding,
+    },
 }
 
 /// The numbers behind a decision. Times are in seconds and rates in requests a second.
@@ -165,6 +178,8 @@ pub struct Evidence {
     /// Its calls to other workloads, and the time that a request waits for anything else.
     pub calls: Vec<CallEvidence>,
     pub outside_delay: f64,
+    /// Empty unless it is resized in place.
+    pub containers: Vec<ContainerEvidence>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -41,6 +41,7 @@ impl Display for Reason {
             Self::HurtBefore { rate_per_pod } => {
                 write!(out, "more than {rate_per_pod:.0}/s a pod has broken the SLO before")
             }
+            Self::RoomToGrow => write!(out, "its pods take changes in load by resizing in place"),
             Self::InBand => write!(out, "latency has not left the SLA band"),
             Self::WaitingItsTurn => {
                 write!(out, "latency is outside the SLA band, but not through this service")
@@ -110,6 +111,7 @@ impl Display for Finding {
             Self::UnattainableSlo { slo, best_seconds } => {
                 write!(out, "{slo} cannot be met at any size: the best is about {:.0}ms", best_seconds * 1e3)
             }
+            Self::Size { finding } => finding.fmt(out),
             Self::RivalWriter { name } => {
                 write!(out, "{} keeps resetting its replicas", name.as_deref().unwrap_or("another writer"))
             }

@@ -87,6 +87,9 @@ pub(crate) struct Learned {
     pub condition: Condition,
     #[serde(skip)]
     pub surroundings: Surroundings,
+    /// Its CPU quota is being resized, and holds it back now. So its queues say nothing of its workers.
+    #[serde(skip)]
+    pub is_throttled: bool,
     /// Requests at work and queued, summed over the rounds since the window slid.
     #[serde(skip)]
     block_work: (f64, f64),
@@ -137,7 +140,9 @@ impl Learned {
             is_disturbed: self.condition.is_disturbed(),
             callee_is_saturated: self.surroundings.callee_is_saturated,
         };
-        self.capacity.add(now, &sample, conditions);
+        if !self.is_throttled {
+            self.capacity.add(now, &sample, conditions);
+        }
         self.calls.add(now, &sample);
         self.condition.update(now, round, self.capacity.shape(), self.estimate());
 

@@ -89,7 +89,7 @@ impl Memory {
         let Some(Current { service, search, .. }) = &self.current else { return };
         if let Some(index) = graph::find(nodes, service) {
             nodes[index].proposal =
-                Proposal { wanted: search.count, reason: search.reason(), planned_rate: None };
+                Proposal { wanted: search.count, reason: search.reason(), planned_rate: None, rate: None };
         }
     }
 

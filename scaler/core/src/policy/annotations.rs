@@ -5,10 +5,11 @@ use std::fmt;
 use serde::Serialize;
 
 use super::values::{self, Fault, nearest, quoted};
-use super::{Mode, Policy, Priority, Schedule, Slo, Strategy};
+use super::{Bound, Mode, Policy, Priority, Schedule, Slo, Strategy, parse_resize};
+use crate::size::{PerResource, Resource};
 
 const DOMAIN: &str = "meshscale.dev";
-pub(super) const NAMES: [&str; 9] = [
+pub(super) const NAMES: [&str; 14] = [
     "slo",
     "mode",
     "min-replicas",
@@ -18,6 +19,11 @@ pub(super) const NAMES: [&str; 9] = [
     "strategy",
     "schedule",
     "ignore-paths",
+    "resize",
+    "min-cpu",
+    "max-cpu",
+    "min-memory",
+    "max-memory",
 ];
 const MAX_VALUE_BYTES: usize = 4096;
 /// Kubernetes' own limit: a prefix of 253 bytes, a slash and a name of 63.
@@ -62,6 +68,9 @@ pub struct Annotations {
     pub priority: Option<Priority>,
     pub ignore_paths: Option<Vec<String>>,
     pub schedule: Option<Schedule>,
+    pub resize: Option<PerResource<bool>>,
+    pub min_size: PerResource<Option<Bound>>,
+    pub max_size: PerResource<Option<Bound>>,
     pub problems: Vec<Problem>,
 }
 
@@ -89,6 +98,17 @@ impl Annotations {
             let fault =
                 Fault::new(format!("{min} is above max-replicas, {max}"), "lower it, or raise max-replicas");
             self.complain("meshscale.dev/min-replicas", fault);
+        }
+        for resource in Resource::ALL {
+            let bounds = self.min_size[resource].as_ref().zip(self.max_size[resource].as_ref());
+            if let Some((min, max)) = bounds.and_then(|(min, max)| min.crossing(max)) {
+                (self.min_size[resource], self.max_size[resource]) = (None, None);
+                let fault = Fault::new(
+                    format!("{} is above max-{resource}, {}", resource.quantity(min), resource.quantity(max)),
+                    format!("lower it, or raise max-{resource}"),
+                );
+                self.complain(&format!("{DOMAIN}/min-{resource}"), fault);
+            }
         }
     }
 
@@ -134,7 +154,11 @@ impl Annotations {
                 self.priority = Some(values::parse_choice(value, &priorities)?);
             }
             "ignore-paths" => self.ignore_paths = Some(values::parse_paths(value)?),
-            "resize" => return Err(Fault::new("this version cannot resize pods in place", "remove it")),
+            "resize" => self.resize = Some(parse_resize(value)?),
+            "min-cpu" => self.min_size.cpu = Some(Bound::parse(Resource::Cpu, value)?),
+            "max-cpu" => self.max_size.cpu = Some(Bound::parse(Resource::Cpu, value)?),
+            "min-memory" => self.min_size.memory = Some(Bound::parse(Resource::Memory, value)?),
+            "max-memory" => self.max_size.memory = Some(Bound::parse(Resource::Memory, value)?),
             "schedule" => self.schedule = Some(Schedule::parse(value)?),
             _ => return Err(unknown_key(key)),
         }
@@ -192,7 +216,15 @@ impl Policy {
         // Where a namespace's bound crosses the workload's other bound, the workload's wins.
         let inherited_min = namespace.min_replicas.map(|min| min.min(own.max_replicas.unwrap_or(min)));
         let inherited_max = namespace.max_replicas.map(|max| max.max(own.min_replicas.unwrap_or(max)));
+        let sizes = |own: &PerResource<Option<Bound>>, outer: &PerResource<Option<Bound>>| {
+            let pick =
+                |resource| own[resource].as_ref().or(outer[resource].as_ref()).cloned().unwrap_or_default();
+            PerResource { cpu: pick(Resource::Cpu), memory: pick(Resource::Memory) }
+        };
         Self {
+            resize: own.resize.or(namespace.resize).unwrap_or_default(),
+            min_size: sizes(&own.min_size, &namespace.min_size),
+            max_size: sizes(&own.max_size, &namespace.max_size),
             slos: own.slos.as_ref().or(namespace.slos.as_ref()).cloned().unwrap_or_default(),
             mode: own.mode.or(namespace.mode).unwrap_or(implied_mode),
             opted_in_itself: own.mode.is_some() || own.slos.is_some(),

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod schedule;
+mod sizes;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -11,8 +12,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::size::PerResource;
+
 pub use annotations::{Annotations, Place, Problem, is_ours};
 pub use schedule::Schedule;
+pub use sizes::{Bound, memory_quantity, parse_resize};
 pub use values::{Fault, cpu_quantity, parse_slos};
 
 /// One latency target, such as `p90 < 250ms`.
@@ -64,6 +68,7 @@ pub enum Priority {
 
 /// A workload's annotations laid over its namespace's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Policy {
     pub slos: Vec<Slo>,
     pub mode: Mode,
@@ -76,6 +81,10 @@ pub struct Policy {
     pub ignore_paths: Vec<String>,
     /// The caller turns it into [`crate::Workload::scheduled_floor`].
     pub schedule: Option<Schedule>,
+    /// What is resized in place, and the bounds of each container.
+    pub resize: PerResource<bool>,
+    pub min_size: PerResource<Bound>,
+    pub max_size: PerResource<Bound>,
 }
 
 impl Policy {

@@ -31,6 +31,19 @@ fn equal_values_act_alike() {
 }
 
 #[test]
+fn sizes_are_bounded_for_every_container_or_by_name() {
+    let own = [("resize", "Memory CPU"), ("max-cpu", "0.5, App = 2"), ("min-memory", "app=1.5gi")];
+    let policy = resolve(&[("max-cpu", "8"), ("max-memory", "4G")], &own, None);
+    assert_eq!(policy.resize, PerResource { cpu: true, memory: true });
+    assert_eq!(["app", "proxy"].map(|name| policy.max_size.cpu.of(name)), [Some(2000), Some(500)]);
+    assert_eq!(["app", "proxy"].map(|name| policy.min_size.memory.of(name)), [Some(3 << 29), None]);
+    assert_eq!(policy.max_size.memory.of("app"), Some(4_000_000_000));
+    assert_eq!(resolve(&own, &[("resize", "off")], None).resize, PerResource::default());
+    let crossed = read(Place::Workload, &[("min-cpu", "app=2"), ("max-cpu", "1")]);
+    assert_eq!(crossed.problems[0].cause, "2000m is above max-cpu, 1000m");
+}
+
+#[test]
 fn a_bad_value_is_refused_with_its_cause_and_fix() {
     let long = "/a".repeat(3000);
     for (name, value, wanted) in [
@@ -54,7 +67,14 @@ fn a_bad_value_is_refused_with_its_cause_and_fix() {
         ("ignore-paths", "/api/*", "wildcard"),
         ("ignore-paths", "/", "every request"),
         ("ignore-paths", &long, "6000 bytes"),
-        ("resize", "cpu", "this version"),
+        ("resize", "cpu, memroy", "write \"memory\""),
+        ("resize", "cpu, off", "does not say"),
+        ("min-cpu", "app=1, app=2", "repeats"),
+        ("min-cpu", "my app=1", "container's name"),
+        ("max-cpu", "0", "from 1m"),
+        ("max-cpu", "", "0 bounds"),
+        ("min-memory", "256", "such as 128Mi"),
+        ("max-memory", "256m", "such as 128Mi"),
         ("schedule", "mon 9-17: 4", "not days, times and a count"),
         ("schedule", "mon 09:00-09:00 = 4; tz = UTC", "not days, times and a count"),
         ("schedule", "mon 09:00-17:00 = 4", "one time zone"),

@@ -17,18 +17,20 @@ use crate::{Cluster, Finding, Hold, Pause, PodState, Policy, Time};
 pub(crate) struct Allowed {
     pub target: u32,
     pub hold: Option<Hold>,
+    /// Nothing speaks against making its pods smaller.
+    pub may_shrink_pods: bool,
 }
 
 impl Allowed {
     fn at_least(&mut self, floor: u32, hold: Hold) {
         if self.target < floor {
-            *self = Self { target: floor, hold: Some(hold) };
+            (self.target, self.hold) = (floor, Some(hold));
         }
     }
 
     fn at_most(&mut self, ceiling: u32, hold: Hold) {
         if self.target > ceiling {
-            *self = Self { target: ceiling, hold: Some(hold) };
+            (self.target, self.hold) = (ceiling, Some(hold));
         }
     }
 }
@@ -103,7 +105,15 @@ fn failing_callers(nodes: &[Node]) -> Vec<Option<usize>> {
 fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
     let (workload, replicas, guard) = (node.workload, node.replicas, &node.state.guard);
     let bounds = bounds(node);
-    let mut allowed = Allowed { target: node.proposal.wanted, hold: None };
+    // The agent measures the work that the mesh cannot see.
+    let may_shrink_pods = node.state.size.is_active()
+        && !workload.policy_is_broken
+        && workload.pause.is_none()
+        && matches!(
+            reason_not_to_shrink(node, failing_caller.clone()),
+            None | Some(Hold::OpenStreams | Hold::UnseenWork)
+        );
+    let mut allowed = Allowed { target: node.proposal.wanted, hold: None, may_shrink_pods };
 
     if allowed.target < replicas {
         if node.advice_only().is_none() {
@@ -175,10 +185,11 @@ fn share_core_budgets(nodes: &[Node], allowed: &mut [Allowed], cluster: &Cluster
         }
     }
     for (namespace, members) in managed {
-        let cores = |index: usize| nodes[index].workload.cores_per_pod;
+        let cores = |index: usize| nodes[index].cores_per_new_pod();
         let mut granted: BTreeMap<usize, u32> =
             members.iter().map(|&index| (index, allowed[index].target.min(nodes[index].replicas))).collect();
-        let used: f64 = granted.iter().map(|(&index, &pods)| cores(index) * f64::from(pods)).sum();
+        let used: f64 =
+            granted.iter().map(|(&index, &pods)| nodes[index].cores_per_pod() * f64::from(pods)).sum();
         let mut left = cluster.core_budgets[namespace] - used + 1e-9;
         let met = |index: usize, pods: u32| f64::from(pods) / f64::from(allowed[index].target);
         while let Some((&index, pods)) = granted

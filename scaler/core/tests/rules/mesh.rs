@@ -84,6 +84,7 @@ impl Mesh {
                 state: PodState::Ready,
                 created: Time::from_secs(START - 1_000),
                 ready_since: Some(Time::from_secs(START - 995)),
+                size: None,
             };
             workload.pods = (0..workload.replicas).map(pod).collect();
             let calls = *id == front();

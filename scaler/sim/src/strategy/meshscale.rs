@@ -82,6 +82,7 @@ impl Driver {
             state: pod.state,
             created: pod.created,
             ready_since: pod.ready_since,
+            size: None,
         }));
         if let Some(metrics) = self.metrics.get_mut(service) {
             metrics.watch(second, deployment);
@@ -100,6 +101,7 @@ fn gateway_workload() -> Workload {
         state: PodState::Ready,
         created: start,
         ready_since: Some(start),
+        size: None,
     };
     Workload { pods: vec![pod], speaks_for_others: true, ..Workload::new(1, Policy::default()) }
 }

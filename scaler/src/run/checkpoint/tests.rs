@@ -40,6 +40,7 @@ impl Story {
             state: PodState::Ready,
             created,
             ready_since: Some(created + STARTUP),
+            size: None,
         };
         workload.pods = (0..PODS).map(pod).collect();
         let cluster = Cluster { workloads: [(Self::id(), workload)].into(), ..Cluster::default() };
