@@ -18,7 +18,8 @@ pub struct Args {
     #[arg(long, value_name = "SEED", conflicts_with = "file")]
     mesh: Option<u64>,
     /// auto, microscaler, hpa, keda, kpa, fixed or foresight, with settings as in `hpa:target=0.6,hold=60s`
-    /// or `hpa:tuned`; or a paper's method: local, global, printed, threshold. May be repeated [default: auto and hpa]
+    /// or `hpa:tuned`; or a paper's method: local, global, printed, threshold; or one that resizes pods: k8s-cpu,
+    /// k8s-cpu-fast, autothrottle, pre-hvpa, hpa-vpa, or `auto:resize=cpu+memory`. May be repeated [default: auto and hpa]
     #[arg(long = "strategy", short, value_name = "STRATEGY")]
     strategies: Vec<Strategy>,
     /// Write a self-contained HTML page of scores and charts

@@ -24,6 +24,7 @@ pub mod parts {
     pub use crate::forecast::ridge::Ridge;
     pub use crate::gaussian::{Belief, Prior, regress};
     pub use crate::learn::PodModel;
+    pub use crate::size::tower::two_means;
 }
 
 pub use cluster::{Cluster, Pause, Pod, PodState, Workload, WorkloadId};

@@ -18,6 +18,7 @@ pub struct Column {
     pub mean_bill: f64,
     pub violation_seconds: u64,
     pub scale_actions: u64,
+    pub core_hours: f64,
     /// By scenario. Each names the settings that it ran with.
     pub scores: Vec<Score>,
 }
@@ -29,6 +30,7 @@ impl Column {
             mean_bill: scores.iter().map(|score| score.bill).sum::<f64>() / scores.len() as f64,
             violation_seconds: scores.iter().map(|score| u64::from(score.violation_seconds)).sum(),
             scale_actions: scores.iter().map(|score| u64::from(score.scale_actions)).sum(),
+            core_hours: scores.iter().map(|score| score.core_hours).sum(),
             scores,
         }
     }
@@ -36,7 +38,7 @@ impl Column {
 
 fn auto_without(stage: Option<Stage>) -> Strategy {
     let settings = Settings { without: stage.into_iter().collect(), ..Settings::default() };
-    Strategy::Exact(Setup::Meshscale { strategy: meshscale_core::Strategy::Auto, settings })
+    Strategy::Exact(Setup::Meshscale { strategy: meshscale_core::Strategy::Auto, settings, resize: None })
 }
 
 /// `auto`, and the HPA as most people run it.
@@ -106,6 +108,7 @@ pub fn table(columns: &[Column]) -> Table {
     let totals = [
         row("Mean bill", &|column| format!("{:.2}", column.mean_bill)),
         row("Violation seconds", &|column| column.violation_seconds.to_string()),
+        row("Core-hours", &|column| format!("{:.1}", column.core_hours)),
         row("Scale actions", &|column| column.scale_actions.to_string()),
     ];
     Table {

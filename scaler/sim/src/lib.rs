@@ -14,6 +14,7 @@
 pub mod bench;
 pub mod generate;
 pub mod learned;
+mod least;
 pub mod plan;
 pub mod report;
 mod scenario;
@@ -27,11 +28,12 @@ mod world;
 use rand::SeedableRng;
 
 pub use scenario::{
-    Call, Distribution, Entry, InvalidScenario, ReportFaults, Scenario, Service, Step, limits, read_trace,
+    Call, Distribution, Entry, InvalidScenario, ReportFaults, Scenario, Service, Sizes, Step, limits,
+    read_trace,
 };
 pub use score::{EntryScore, Point, Score, ServiceScore};
 pub use simulation::{Outcome, Simulation};
-pub use strategy::{Family, InvalidStrategy, Setup, Strategy, papers};
+pub use strategy::{Family, InvalidStrategy, Setup, Strategy, Vertical, papers};
 pub use tuning::{run, run_with_progress};
 
 /// The scenario that `meshscale simulate` runs when it is given none.
@@ -46,6 +48,7 @@ enum Stream {
     Requests,
     Proxies,
     Generator,
+    Exploration,
     Noise(usize),
 }
 
@@ -55,6 +58,7 @@ fn random(seed: u64, stream: Stream) -> Random {
         Stream::Requests => 1,
         Stream::Proxies => 2,
         Stream::Generator => 3,
+        Stream::Exploration => 255,
         Stream::Noise(entry) => 4 + entry as u64,
     };
     Random::seed_from_u64(seed ^ number << 56)

@@ -6,6 +6,7 @@ use hdrhistogram::Histogram;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use crate::least::least;
 use crate::scenario::Scenario;
 use crate::world::{Instant, SECOND, micros};
 
@@ -16,6 +17,7 @@ const ALLOWED_FAILURES: f64 = 0.01;
 const VIOLATION_PRICE: f64 = 10.0;
 /// A run of over two hours has several seconds in each point, so that memory stays bounded.
 const MOST_POINTS: u32 = 7_200;
+const MEBIBYTE: f64 = (1 << 20) as f64;
 
 /// A run's result, over the scored time.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -28,6 +30,12 @@ pub struct Score {
     pub core_hours: f64,
     pub least_core_hours: f64,
     pub scale_actions: u32,
+    pub pod_hours: f64,
+    /// Requested, on average over time and in all pods together.
+    pub memory_mib: f64,
+    /// Of one pod each.
+    pub resizes: u32,
+    pub oom_kills: u32,
     pub scored_seconds: u32,
     pub entries: Vec<EntryScore>,
     pub services: IndexMap<String, ServiceScore>,
@@ -57,6 +65,10 @@ pub struct ServiceScore {
     pub core_hours: f64,
     pub least_core_hours: f64,
     pub scale_actions: u32,
+    pub pod_hours: f64,
+    pub memory_mib: f64,
+    pub resizes: u32,
+    pub oom_kills: u32,
 }
 
 /// One second of a run, warm-up included, or several seconds of a long one.
@@ -76,6 +88,10 @@ pub struct Point {
     pub replicas: Vec<u32>,
     pub ready: Vec<u32>,
     pub least_replicas: Vec<u32>,
+    /// By service: what its pods request, and the least cores that would do.
+    pub cores: Vec<f64>,
+    pub memory_mib: Vec<f64>,
+    pub least_cores: Vec<f64>,
 }
 
 /// One service in one second.
@@ -84,6 +100,8 @@ pub(crate) struct Usage {
     pub replicas: u32,
     pub billed_pods: u32,
     pub ready: u32,
+    /// Cores and bytes, where the size of its pods can change.
+    pub reserved: Option<(f64, u64)>,
 }
 
 /// One entry's requests that arrived in one window.
@@ -169,19 +187,35 @@ impl<'a> Scoreboard<'a> {
         }
     }
 
+    pub fn resized(&mut self, service: usize, now: Instant) {
+        self.services[service].resizes += u32::from(now / SECOND >= self.scenario.warmup_seconds.into());
+    }
+
+    pub fn killed(&mut self, service: usize, now: Instant) {
+        self.services[service].oom_kills += u32::from(now / SECOND >= self.scenario.warmup_seconds.into());
+    }
+
     pub fn has_open_requests(&self) -> bool {
         self.windows.iter().flatten().any(|tally| tally.open() > 0)
     }
 
     pub fn begin_second(&mut self, second: u32, usage: &[Usage]) {
         let scenario = self.scenario;
-        let least: Vec<u32> = least_replicas(scenario, second).collect();
+        let (least_replicas, least_cores): (Vec<u32>, Vec<f64>) = least(scenario, second).unzip();
+        let reserved = usage.iter().zip(&scenario.services).map(|(usage, service)| {
+            let pods = f64::from(usage.billed_pods);
+            let as_written = (pods * service.cpu, pods * service.memory as f64);
+            let (cores, bytes) = usage.reserved.map_or(as_written, |(cores, bytes)| (cores, bytes as f64));
+            (cores, bytes / MEBIBYTE)
+        });
+        let (cores, memory_mib): (Vec<f64>, Vec<f64>) = reserved.unzip();
         let is_scored = second >= scenario.warmup_seconds;
         for (index, (score, usage)) in self.services.iter_mut().zip(usage).enumerate() {
             if is_scored {
-                let core_hours = scenario.services[index].cpu / 3_600.0;
-                score.core_hours += f64::from(usage.billed_pods) * core_hours;
-                score.least_core_hours += f64::from(least[index]) * core_hours;
+                score.core_hours += cores[index] / 3_600.0;
+                score.least_core_hours += least_cores[index] / 3_600.0;
+                score.pod_hours += f64::from(usage.billed_pods) / 3_600.0;
+                score.memory_mib += memory_mib[index] / f64::from(scenario.scored_seconds());
                 score.scale_actions += u32::from(usage.replicas != score.final_replicas);
                 score.peak_replicas = score.peak_replicas.max(usage.replicas);
             }
@@ -199,7 +233,10 @@ impl<'a> Scoreboard<'a> {
                 second,
                 replicas: usage.iter().map(|usage| usage.replicas).collect(),
                 ready: usage.iter().map(|usage| usage.ready).collect(),
-                least_replicas: least,
+                least_replicas,
+                cores,
+                memory_mib,
+                least_cores,
                 violations: vec![false; self.entries.len()],
                 ..Point::default()
             });
@@ -240,6 +277,10 @@ impl<'a> Scoreboard<'a> {
             core_hours: self.services.iter().map(|service| service.core_hours).sum(),
             least_core_hours,
             scale_actions: self.services.iter().map(|service| service.scale_actions).sum(),
+            pod_hours: self.services.iter().map(|service| service.pod_hours).sum(),
+            memory_mib: self.services.iter().map(|service| service.memory_mib).sum(),
+            resizes: self.services.iter().map(|service| service.resizes).sum(),
+            oom_kills: self.services.iter().map(|service| service.oom_kills).sum(),
             scored_seconds: self.scenario.scored_seconds(),
             entries: self.entries.iter().zip(&self.scenario.entries).map(entry_score).collect(),
             services: self.scenario.services.iter().map(|it| it.name.clone()).zip(self.services).collect(),
@@ -291,24 +332,4 @@ impl<'a> Scoreboard<'a> {
             latencies.clear();
         }
     }
-}
-
-/// By service, the whole pods that a second's expected work would keep fully busy.
-fn least_replicas(scenario: &Scenario, second: u32) -> impl Iterator<Item = u32> {
-    let phase = scenario.demand.at(second);
-    scenario.services.iter().enumerate().map(move |(index, service)| {
-        let busy_workers = phase.rate(&scenario.entries, index, second) * phase.work[index];
-        // The slack keeps 300 rps of 10 ms at three pods, whatever the rounding.
-        ((busy_workers / f64::from(service.workers) - 1e-9).ceil() as u32).max(service.min_replicas)
-    })
-}
-
-pub(crate) fn least_core_hours(scenario: &Scenario) -> f64 {
-    let cores = |second| -> f64 {
-        least_replicas(scenario, second)
-            .zip(&scenario.services)
-            .map(|(pods, it)| f64::from(pods) * it.cpu)
-            .sum()
-    };
-    (scenario.warmup_seconds..scenario.seconds).map(cores).sum::<f64>() / 3_600.0
 }

@@ -4,7 +4,7 @@ use meshscale_core::Decision;
 
 use crate::score::{Point, Score, Usage};
 use crate::strategy::Autoscaler;
-use crate::world::{DeploymentView, World};
+use crate::world::{DeploymentView, PERIOD, SECOND, World};
 use crate::{Scenario, Setup};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,16 +20,30 @@ pub struct Simulation<'a> {
     world: World<'a>,
     autoscaler: Box<dyn Autoscaler + 'a>,
     views: Vec<DeploymentView>,
+    restarts: &'a [u32],
     second: u32,
 }
 
 impl<'a> Simulation<'a> {
     pub fn new(scenario: &'a Scenario, setup: &'a Setup) -> Self {
         Self {
+            restarts: &scenario.scaler_events.restarts,
+            ..Self::driven_by(scenario, setup, setup.start(scenario))
+        }
+    }
+
+    /// For a strategy that trains itself in runs of its own.
+    pub(crate) fn driven_by(
+        scenario: &'a Scenario,
+        setup: &'a Setup,
+        autoscaler: Box<dyn Autoscaler + 'a>,
+    ) -> Self {
+        Self {
             scenario,
             setup,
             world: World::new(scenario, setup.instruments()),
-            autoscaler: setup.start(scenario),
+            autoscaler,
+            restarts: &[],
             views: vec![DeploymentView::default(); scenario.services.len()],
             second: 0,
         }
@@ -42,28 +56,49 @@ impl<'a> Simulation<'a> {
             return None;
         }
         self.second += 1;
-        if self.scenario.scaler_events.restarts.contains(&second) {
+        if self.restarts.contains(&second) {
             self.autoscaler = self.setup.start(self.scenario);
         }
         self.world.begin_second();
-        self.views.iter_mut().enumerate().for_each(|(service, view)| self.world.look(service, view));
+        self.look();
+        let is_reachable = !self.scenario.scaler_events.unreachable.iter().any(|time| time.contains(&second));
+        if is_reachable {
+            self.autoscaler.receive_usage(second, &self.views);
+        }
         for (service, replicas) in self.autoscaler.decide(second, &self.views) {
             self.world.scale(service, replicas);
         }
+        self.autoscaler.resizes(second, &self.views).into_iter().for_each(|resize| self.world.resize(resize));
         let usage = |service| Usage {
             replicas: self.world.replicas(service),
             billed_pods: self.world.billed_pods(service),
             ready: self.world.ready_pods(service),
+            reserved: self.world.reserved(service),
         };
         let usage: Vec<_> = (0..self.views.len()).map(usage).collect();
         self.world.scoreboard.begin_second(second, &usage);
-        let is_reachable = !self.scenario.scaler_events.unreachable.iter().any(|time| time.contains(&second));
+        if self.setup.instruments().periods {
+            self.run_periods();
+            return Some(second);
+        }
         self.world.run_second(|delivery| {
             if is_reachable {
                 self.autoscaler.receive(delivery);
             }
         });
         Some(second)
+    }
+
+    fn look(&mut self) {
+        self.views.iter_mut().enumerate().for_each(|(service, view)| self.world.look(service, view));
+    }
+
+    fn run_periods(&mut self) {
+        for _ in 0..SECOND / PERIOD {
+            self.world.run_period();
+            self.look();
+            self.autoscaler.each_period(&self.views).into_iter().for_each(|resize| self.world.resize(resize));
+        }
     }
 
     /// The core's decisions in the last step, for the scenario's services. A rival has none.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rayon::prelude::*;
 
-use crate::score::least_core_hours;
+use crate::least::least_core_hours;
 use crate::{Outcome, Scenario, Simulation, Strategy};
 
 pub fn run(scenario: &Scenario, strategy: &Strategy) -> Outcome {

@@ -55,11 +55,11 @@ pub struct Allotment {
 
 impl Allotment {
     /// Its request is its limit.
-    pub(super) fn is_tied(self) -> bool {
+    pub fn is_tied(self) -> bool {
         self.limit.is_some() && self.request == self.limit
     }
 
-    pub(super) fn map(self, change: impl Fn(u64) -> u64) -> Self {
+    pub fn map(self, change: impl Fn(u64) -> u64) -> Self {
         Self { request: self.request.map(&change), limit: self.limit.map(&change) }
     }
 

@@ -11,7 +11,7 @@ mod facts;
 mod pods;
 mod records;
 mod throttling;
-mod tower;
+pub(crate) mod tower;
 mod watermarks;
 mod wishes;
 

@@ -108,7 +108,7 @@ fn members(nodes: &[Node], entry: usize) -> Vec<Member> {
 }
 
 /// The least value of the upper of two clusters. In one dimension, k-means is a search over the cuts.
-fn two_means(mut values: Vec<f64>) -> f64 {
+pub fn two_means(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     let (total, count) = (values.iter().sum::<f64>(), values.len() as f64);
     let (mut below, mut best) = (0.0, (0.0, 0.0));

@@ -22,18 +22,34 @@ pub struct Table {
 }
 
 pub fn score_table(outcomes: &[Outcome]) -> Table {
+    let has_sizes = outcomes.iter().any(|outcome| outcome.score.resizes + outcome.score.oom_kills > 0);
+    let columns = if has_sizes { 9 } else { 6 };
     let row = |Outcome { score, .. }: &Outcome| {
-        vec![
+        [
             score.strategy.clone(),
             format!("{:.2}", score.bill),
             format!("{} s", score.violation_seconds),
             format!("{:.2}", score.core_hours),
             format!("{:.2}", score.least_core_hours),
             score.scale_actions.to_string(),
-        ]
+            score.resizes.to_string(),
+            format!("{:.0} MiB", score.memory_mib),
+            score.oom_kills.to_string(),
+        ][..columns]
+            .to_vec()
     };
-    let header = ["Strategy", "Bill", "Outside SLO", "Core-hours", "Least possible", "Scale actions"];
-    Table { header: header.map(String::from).into(), rows: outcomes.iter().map(row).collect() }
+    let header = [
+        "Strategy",
+        "Bill",
+        "Outside SLO",
+        "Core-hours",
+        "Least possible",
+        "Scale actions",
+        "Resizes",
+        "Memory",
+        "OOM kills",
+    ];
+    Table { header: header.map(String::from)[..columns].to_vec(), rows: outcomes.iter().map(row).collect() }
 }
 
 /// Such as `6 services, 50m scored, frontend p90 < 250ms`.
@@ -115,11 +131,9 @@ fn overview(scenario: &Scenario, outcomes: &[Outcome]) -> Markup {
         let bars = line_for_each(outcomes, |point| point.violations[index].then_some(1.0));
         charts.push(Chart { scale: Scale::Logarithmic, bars, ..Chart::new(scenario, title, lines) });
     }
-    let cores = |pods: &[u32]| {
-        Some(pods.iter().zip(&scenario.services).map(|(&pods, it)| f64::from(pods) * it.cpu).sum())
-    };
-    let mut lines = line_for_each(outcomes, |point| cores(&point.replicas));
-    lines.extend(first_line(outcomes, |point| cores(&point.least_replicas)).into_iter().map(Line::dashed));
+    let cores = |by_service: &[f64]| Some(by_service.iter().sum());
+    let mut lines = line_for_each(outcomes, |point| cores(&point.cores));
+    lines.extend(first_line(outcomes, |point| cores(&point.least_cores)).into_iter().map(Line::dashed));
     charts.push(Chart::new(scenario, "Cores reserved. Dashed: the least possible".into(), lines));
 
     let top = |index: usize| legend_height(outcomes) + index as f64 * WIDE.1;

@@ -7,6 +7,7 @@ use super::Service;
 use super::check::{Checked, limits, refuse, seconds, wait_or, within};
 use super::file::{EventFile, Number};
 use super::services::{LARGEST_COUNT, Names};
+use super::sizes::memory;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Event {
@@ -30,6 +31,9 @@ pub(crate) enum Change {
     Silent(f64),
     DeadWorker(bool),
     EmptyReports(bool),
+    Spike(u64),
+    Leak(u64),
+    Restart,
 }
 
 /// What events have made of a service so far.
@@ -47,6 +51,9 @@ pub(crate) struct Conditions {
     pub silent_share: f64,
     pub has_dead_worker: bool,
     pub reports_are_empty: bool,
+    /// Bytes in each pod, and bytes a minute.
+    pub spike: u64,
+    pub leak: u64,
 }
 
 impl Conditions {
@@ -73,8 +80,10 @@ impl Conditions {
             Change::Silent(share) => self.silent_share = share,
             Change::DeadWorker(is_on) => self.has_dead_worker = is_on,
             Change::EmptyReports(is_on) => self.reports_are_empty = is_on,
+            Change::Spike(bytes) => self.spike = bytes,
+            Change::Leak(bytes) => self.leak = bytes,
             // These are the state of single pods.
-            Change::Unready(_) | Change::Streams(_) => {}
+            Change::Unready(_) | Change::Streams(_) | Change::Restart => {}
         }
     }
 }
@@ -95,7 +104,9 @@ impl Change {
             Self::Silent(_) => Self::Silent(0.0),
             Self::DeadWorker(_) => Self::DeadWorker(false),
             Self::EmptyReports(_) => Self::EmptyReports(false),
-            Self::Rollout { .. } => return None,
+            Self::Spike(_) => Self::Spike(0),
+            Self::Leak(_) => Self::Leak(0),
+            Self::Rollout { .. } | Self::Restart => return None,
         })
     }
 }
@@ -139,11 +150,19 @@ pub(super) fn resolve(
         if file.share.is_some() && !services.iter().any(|first| first.other_version == Some(service)) {
             return Err(refuse(&file.at, "`share` is for a service that has `versionOf`"));
         }
+        if (file.spike.is_some() || file.leak.is_some() || file.restart)
+            && !services[service].sizes.is_modelled
+        {
+            return Err(refuse(
+                &file.at,
+                "`spike`, `leak` and `restart` are for a service that has `memoryUse`",
+            ));
+        }
         for change in changes {
             beginnings.push(Event { second, service, change });
             let Some(lasting) = &file.lasting else { continue };
             let change = change.undone(&services[service]).ok_or_else(|| {
-                refuse(lasting, "a rollout takes no `for`: its pods' `startup` sets its pace")
+                refuse(lasting, "a rollout or a restart takes no `for`: its pods' `startup` sets its pace")
             })?;
             endings.push(Event { second: end, service, change });
         }
@@ -167,6 +186,9 @@ fn plain_changes(file: &EventFile) -> Checked<Vec<Change>> {
         share("skew", &file.skew).transpose()?.map(Change::Skew),
         share("silent", &file.silent).transpose()?.map(Change::Silent),
         share("rollout", &file.rollout).transpose()?.map(|surge| Change::Rollout { surge }),
+        memory(&file.spike)?.map(Change::Spike),
+        memory(&file.leak)?.map(Change::Leak),
+        file.restart.then_some(Change::Restart),
         file.failing.map(Change::Failing),
         file.unready.map(Change::Unready),
         file.crashing.map(Change::Crashing),

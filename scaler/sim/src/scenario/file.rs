@@ -51,6 +51,7 @@ pub struct ScenarioFile {
     #[serde(default)]
     pub priority: Priority,
     pub metrics_api: Option<bool>,
+    pub resize_delay: Option<Time>,
     #[serde(default)]
     pub reports: ReportFaultsFile,
 }
@@ -117,6 +118,24 @@ pub struct ServiceFile {
     pub version_of: Option<Name>,
     pub share: Option<Number>,
     pub probes: Option<ProbesFile>,
+    pub resize: Option<Name>,
+    pub worker_cpu: Option<Number>,
+    pub cpu_limit: Option<Name>,
+    pub memory_limit: Option<Name>,
+    pub memory_use: Option<MemoryUseFile>,
+    pub node_room: Option<Number>,
+    pub min_cpu: Option<Name>,
+    pub max_cpu: Option<Name>,
+    pub min_memory: Option<Name>,
+    pub max_memory: Option<Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct MemoryUseFile {
+    pub steady: Option<Name>,
+    pub boot: Option<Name>,
+    pub per_request: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -176,6 +195,10 @@ pub struct EventFile {
     pub silent: Option<Number>,
     pub dead_worker: Option<bool>,
     pub empty_reports: Option<bool>,
+    pub spike: Option<Name>,
+    pub leak: Option<Name>,
+    #[serde(default)]
+    pub restart: bool,
     #[serde(default)]
     pub restart_scaler: bool,
     #[serde(default)]

@@ -6,6 +6,7 @@ mod events;
 mod file;
 mod load;
 mod services;
+mod sizes;
 mod trace;
 
 use std::ops::Range;
@@ -23,6 +24,8 @@ pub(crate) use demand::Demand;
 pub(crate) use events::{Change, Conditions, Event};
 pub(crate) use file::parse_duration;
 use file::{LoadFile, ScenarioFile, SloFile};
+pub use sizes::Sizes;
+pub(crate) use sizes::millicores;
 pub use trace::read_trace;
 
 #[derive(Clone, Debug)]
@@ -37,6 +40,7 @@ pub struct Scenario {
     pub priority: Priority,
     pub has_metrics_api: bool,
     pub report_faults: ReportFaults,
+    pub resize_delay: Duration,
     /// In order of time.
     pub(crate) events: Vec<Event>,
     pub(crate) scaler_events: events::ScalerEvents,
@@ -62,8 +66,9 @@ pub struct Service {
     pub delay: Duration,
     pub workers: u32,
     pub cpu: f64,
-    /// Bytes that a pod reserves. Only node plans use it.
+    /// Bytes that a pod reserves.
     pub memory: u64,
+    pub sizes: Sizes,
     pub startup: Duration,
     pub initial_replicas: u32,
     pub min_replicas: u32,
@@ -127,8 +132,18 @@ impl Entry {
 }
 
 impl Service {
-    /// Requests a second that keep a pod's workers fully occupied: the paper's MCL.
+    /// Requests a second that keep a pod's workers, or its quota, fully occupied: the paper's MCL.
     pub fn capacity(&self) -> f64 {
+        self.worker_capacity().min(self.quota_workers() / self.work.as_secs_f64())
+    }
+
+    /// The workers that a pod's original quota can keep at work.
+    pub(crate) fn quota_workers(&self) -> f64 {
+        let quota = self.sizes.original.cpu.limit.filter(|_| self.sizes.is_modelled);
+        quota.map_or(f64::INFINITY, |limit| limit as f64 / 1e3 / self.sizes.worker_cores)
+    }
+
+    pub(crate) fn worker_capacity(&self) -> f64 {
         f64::from(self.workers) / (self.work.as_secs_f64() + self.blocked_seconds)
     }
 }
@@ -177,6 +192,7 @@ impl Scenario {
                 late: within_or("late", &file.reports.late, 0.0..=1.0, 0.0)?,
                 longest_delay: wait_or("delay", &file.reports.delay, Duration::from_secs(5))?,
             },
+            resize_delay: wait_or("resizeDelay", &file.resize_delay, Duration::from_secs(1))?,
             events,
             scaler_events,
             demand,
@@ -239,7 +255,9 @@ impl Scenario {
 
     /// The same mesh with so many workers that nothing queues.
     pub(crate) fn without_queues(mut self) -> Self {
-        self.services.iter_mut().for_each(|service| service.workers = u32::MAX);
+        for service in &mut self.services {
+            (service.workers, service.sizes.is_modelled) = (u32::MAX, false);
+        }
         self
     }
 

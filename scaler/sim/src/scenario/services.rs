@@ -8,8 +8,7 @@ use serde_saphyr::Spanned;
 
 use super::check::{Checked, limits, positive_wait, refuse, wait_or, within, within_or};
 use super::file::{Name, ServiceFile, StepFile};
-use super::{Call, Distribution, Service, Step};
-use crate::sheet::cells::bytes;
+use super::{Call, Distribution, Service, Step, sizes};
 
 pub(super) const LARGEST_COUNT: f64 = 1_000.0;
 
@@ -89,18 +88,19 @@ fn resolve_service(name: &Name, file: &ServiceFile) -> Checked<Service> {
     }
     let has_sidecar = file.sidecar.unwrap_or(true);
     let (cold, probes) = (file.cold.as_ref(), file.probes.as_ref());
+    let workers = within_or("workers", &file.workers, 1..=10_000, 1)?;
+    let cpu = within_or("cpu", &file.cpu, 0.001..=1_000.0, 1.0)?;
+    let sizes = sizes::resolve(file, cpu, workers)?;
     Ok(Service {
         name: name.value.clone(),
         work: positive_wait("work", &file.work)?,
         cv,
         distribution: file.distribution,
         delay: wait_or("delay", &file.delay, Duration::ZERO)?,
-        workers: within_or("workers", &file.workers, 1..=10_000, 1)?,
-        cpu: within_or("cpu", &file.cpu, 0.001..=1_000.0, 1.0)?,
-        memory: file
-            .memory
-            .as_ref()
-            .map_or(Ok(0), |it| bytes(&it.value).map_err(|cause| refuse(it, cause)))?,
+        workers,
+        cpu,
+        memory: sizes.original.memory.request.unwrap_or(0),
+        sizes,
         startup: wait_or("startup", &file.startup, Duration::from_secs(15))?,
         initial_replicas,
         min_replicas,

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use meshscale_core::size::PerResource;
 use meshscale_core::{
     Cluster, Decision, Engine, Pod, PodState, Policy, Settings, Strategy, Workload, WorkloadId,
 };
 
 use super::Autoscaler;
+use super::agent::{Agent, pod_size};
 use super::metrics_server::MetricsServer;
 use crate::Scenario;
-use crate::world::{Delivery, DeploymentView, NAMESPACE, SECOND, Sender, wall_clock};
+use crate::world::{Delivery, DeploymentView, NAMESPACE, Resize, SECOND, Sender, wall_clock};
 
-pub(super) struct Driver {
+pub(super) struct Driver<'a> {
+    scenario: &'a Scenario,
     engine: Engine,
     cluster: Cluster,
     gateway: WorkloadId,
@@ -20,12 +23,19 @@ pub(super) struct Driver {
     services: BTreeMap<WorkloadId, usize>,
     /// By service, or empty where the cluster has no metrics API.
     metrics: Vec<MetricsServer>,
+    /// By service.
+    agents: Vec<Agent>,
     decisions: Vec<Decision>,
 }
 
-impl Driver {
+impl<'a> Driver<'a> {
     /// Takes from the scenario only what its manifests and annotations would say.
-    pub fn new(scenario: &Scenario, strategy: Strategy, settings: Settings) -> Self {
+    pub fn new(
+        scenario: &'a Scenario,
+        strategy: Strategy,
+        settings: Settings,
+        resize: Option<PerResource<bool>>,
+    ) -> Self {
         let ids: Vec<_> =
             scenario.services.iter().map(|it| WorkloadId::deployment(NAMESPACE, &it.name)).collect();
         let gateway = WorkloadId::deployment(NAMESPACE, Sender::GATEWAY_NAME);
@@ -49,6 +59,9 @@ impl Driver {
                 max_replicas: Some(service.max_replicas),
                 strategy,
                 priority: scenario.priority,
+                resize: resize.unwrap_or(service.sizes.resize),
+                min_size: service.sizes.min.clone(),
+                max_size: service.sizes.max.clone(),
                 ..Policy::default()
             };
             let workload =
@@ -58,6 +71,8 @@ impl Driver {
             cluster.services.insert(format!("{}.{NAMESPACE}", service.name), behind.collect());
         }
         Self {
+            scenario,
+            agents: ids.iter().map(|_| Agent::default()).collect(),
             engine: Engine::new(settings),
             cluster,
             gateway,
@@ -82,13 +97,17 @@ impl Driver {
             state: pod.state,
             created: pod.created,
             ready_since: pod.ready_since,
-            size: None,
+            size: pod_size(&self.scenario.services[service], pod),
         }));
         if let Some(metrics) = self.metrics.get_mut(service) {
             metrics.watch(second, deployment);
-            let usage = deployment.pods.iter().filter_map(|pod| metrics.usage(pod.serial));
-            workload.cores_used =
-                usage.map(|usage| usage * workload.cores_per_pod).reduce(|sum, cores| sum + cores);
+            let used = deployment.pods.iter().filter_map(|pod| {
+                let request = pod.container.as_ref().and_then(|container| container.applied.cpu.request);
+                Some(
+                    metrics.usage(pod.serial)? * request.map_or(workload.cores_per_pod, |it| it as f64 / 1e3),
+                )
+            });
+            workload.cores_used = used.reduce(|sum, cores| sum + cores);
         }
     }
 }
@@ -106,7 +125,7 @@ fn gateway_workload() -> Workload {
     Workload { pods: vec![pod], speaks_for_others: true, ..Workload::new(1, Policy::default()) }
 }
 
-impl Autoscaler for Driver {
+impl Autoscaler for Driver<'_> {
     fn decide(&mut self, second: u32, deployments: &[DeploymentView]) -> Vec<(usize, u32)> {
         deployments
             .iter()
@@ -121,6 +140,32 @@ impl Autoscaler for Driver {
             Some((self.services[&decision.workload], replicas))
         };
         self.decisions.iter().filter_map(write).collect()
+    }
+
+    fn resizes(&mut self, second: u32, deployments: &[DeploymentView]) -> Vec<Resize> {
+        let mut resizes = Vec::new();
+        for decision in &self.decisions {
+            for resize in decision.due_resizes() {
+                self.engine.resize_sent(wall_clock(u64::from(second) * SECOND), &decision.workload, resize);
+                let service = self.services[&decision.workload];
+                let pod = deployments[service].pods.iter().find(|pod| pod.name == resize.pod);
+                resizes.extend(pod.and_then(|pod| {
+                    let mut to = pod.container.as_ref()?.wanted;
+                    resize.changes.iter().for_each(|change| to[change.resource] = change.to);
+                    Some(Resize { service, pod: pod.serial, to, is_direct: false })
+                }));
+            }
+        }
+        resizes
+    }
+
+    fn receive_usage(&mut self, second: u32, deployments: &[DeploymentView]) {
+        let now = wall_clock(u64::from(second) * SECOND);
+        for (service, (agent, deployment)) in self.agents.iter_mut().zip(deployments).enumerate() {
+            for (pod, usage) in agent.look(second, &self.scenario.services[service], deployment) {
+                self.engine.ingest_usage(now, &self.ids[service], pod, &[usage]);
+            }
+        }
     }
 
     fn receive(&mut self, Delivery { at, sender, report }: Delivery) {

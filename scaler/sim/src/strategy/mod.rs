@@ -1,5 +1,6 @@
 //! The autoscalers that a scenario can be run under.
 
+mod agent;
 mod foresight;
 mod hpa;
 mod keda;
@@ -8,16 +9,22 @@ mod meshscale;
 mod metrics_server;
 pub mod papers;
 mod spelling;
+mod vertical;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use meshscale_core::size::PerResource;
 use meshscale_core::{Decision, Mode, Settings, Slo};
 
-use crate::world::{Delivery, DeploymentView, Instruments};
+use crate::world::{Delivery, DeploymentView, Instruments, Resize};
 use crate::{Scenario, Service};
 use papers::Paper;
 pub use spelling::InvalidStrategy;
+pub use vertical::Vertical;
+
+/// The utilisations that a tuned rival tries.
+const TARGETS: [f64; 7] = [0.6, 0.5, 0.7, 0.4, 0.8, 0.3, 0.9];
 
 /// What `--strategy` names.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +41,8 @@ pub enum Setup {
     Meshscale {
         strategy: meshscale_core::Strategy,
         settings: Settings,
+        /// Replaces the `resize` of every service.
+        resize: Option<PerResource<bool>>,
     },
     Hpa {
         target: f64,
@@ -49,6 +58,7 @@ pub enum Setup {
         panic: f64,
     },
     Paper(Paper),
+    Vertical(Vertical),
     /// `budget` is the predicted queueing that it allows, as a share of the SLO's latency.
     Foresight {
         budget: f64,
@@ -61,14 +71,16 @@ pub enum Family {
     Keda,
     Kpa,
     Foresight,
+    K8sCpu,
+    K8sCpuFast,
+    Autothrottle,
 }
 
 impl Strategy {
     /// The likelier winners come first, so that the others can be abandoned sooner.
     pub fn candidates(&self) -> Vec<Setup> {
-        let for_each_target = |setups: &dyn Fn(f64) -> [Setup; 2]| {
-            [0.6, 0.5, 0.7, 0.4, 0.8, 0.3, 0.9].into_iter().flat_map(setups).collect()
-        };
+        let for_each_target =
+            |setups: &dyn Fn(f64) -> [Setup; 2]| TARGETS.into_iter().flat_map(setups).collect();
         let holds = [60, 300].map(Duration::from_secs);
         match self {
             Self::Exact(setup) => vec![setup.clone()],
@@ -80,6 +92,15 @@ impl Strategy {
             }
             Self::Tuned(Family::Kpa) => {
                 for_each_target(&|target| [1.1, 2.0].map(|panic| Setup::Kpa { target, panic }))
+            }
+            Self::Tuned(family @ (Family::K8sCpu | Family::K8sCpuFast)) => {
+                let is_fast = *family == Family::K8sCpuFast;
+                TARGETS.map(|target| Setup::Vertical(Vertical::K8sCpu { target, is_fast })).into()
+            }
+            Self::Tuned(Family::Autothrottle) => {
+                let targets = [0.06, 0.1, 0.02, 0.2, 0.0];
+                let pairs = targets.into_iter().flat_map(|heavy| targets.map(|light| (light, heavy)));
+                pairs.map(|(light, heavy)| Setup::Vertical(Vertical::Captains { light, heavy })).collect()
             }
             Self::Tuned(Family::Foresight) => {
                 [0.25, 0.15, 0.4, 0.1, 0.7, 0.05].map(|budget| Setup::Foresight { budget }).into()
@@ -93,6 +114,11 @@ impl Setup {
         Instruments {
             reports: matches!(self, Self::Meshscale { .. } | Self::Paper(Paper::Printed(_))),
             latency_buckets: matches!(self, Self::Keda { latency: Some(_), .. }),
+            quotas: matches!(self, Self::Vertical(_) | Self::Meshscale { resize: Some(_), .. }),
+            periods: matches!(
+                self,
+                Self::Vertical(Vertical::Captains { .. } | Vertical::Autothrottle { .. })
+            ),
         }
     }
 
@@ -100,8 +126,8 @@ impl Setup {
         // The rate-based rivals are told each pod's capacity, as after a load test.
         match *self {
             Self::Fixed => Box::new(Fixed),
-            Self::Meshscale { strategy, ref settings } => {
-                Box::new(meshscale::Driver::new(scenario, strategy, settings.clone()))
+            Self::Meshscale { strategy, ref settings, resize } => {
+                Box::new(meshscale::Driver::new(scenario, strategy, settings.clone(), resize))
             }
             Self::Hpa { target, hold } => EachAlone::start(scenario, |_, _| hpa::Hpa::new(target, hold)),
             Self::Keda { target, hold, latency } => EachAlone::start(scenario, |index, service| {
@@ -113,6 +139,7 @@ impl Setup {
                 EachAlone::start(scenario, |_, service| kpa::Kpa::new(target * service.capacity(), panic))
             }
             Self::Paper(ref paper) => paper.start(scenario),
+            Self::Vertical(vertical) => vertical.start(scenario),
             Self::Foresight { budget } => Box::new(foresight::Foresight::new(scenario, budget)),
         }
     }
@@ -120,7 +147,22 @@ impl Setup {
 
 pub(crate) trait Autoscaler {
     /// Called at the top of each second. Returns services with the replica counts to write.
-    fn decide(&mut self, second: u32, deployments: &[DeploymentView]) -> Vec<(usize, u32)>;
+    fn decide(&mut self, _second: u32, _: &[DeploymentView]) -> Vec<(usize, u32)> {
+        Vec::new()
+    }
+
+    /// Called after `decide`.
+    fn resizes(&mut self, _second: u32, _: &[DeploymentView]) -> Vec<Resize> {
+        Vec::new()
+    }
+
+    /// Called at the end of each CFS period, if its instruments ask for that.
+    fn each_period(&mut self, _: &[DeploymentView]) -> Vec<Resize> {
+        Vec::new()
+    }
+
+    /// Called before `decide`, while the scaler can be reached.
+    fn receive_usage(&mut self, _second: u32, _: &[DeploymentView]) {}
 
     fn receive(&mut self, _: Delivery) {}
 
@@ -129,13 +171,24 @@ pub(crate) trait Autoscaler {
     }
 }
 
-struct Fixed;
+/// Lends a rival to a run in which it trains.
+impl<Rival: Autoscaler> Autoscaler for &mut Rival {
+    fn decide(&mut self, second: u32, deployments: &[DeploymentView]) -> Vec<(usize, u32)> {
+        (**self).decide(second, deployments)
+    }
 
-impl Autoscaler for Fixed {
-    fn decide(&mut self, _: u32, _: &[DeploymentView]) -> Vec<(usize, u32)> {
-        Vec::new()
+    fn resizes(&mut self, second: u32, deployments: &[DeploymentView]) -> Vec<Resize> {
+        (**self).resizes(second, deployments)
+    }
+
+    fn each_period(&mut self, deployments: &[DeploymentView]) -> Vec<Resize> {
+        (**self).each_period(deployments)
     }
 }
+
+struct Fixed;
+
+impl Autoscaler for Fixed {}
 
 /// Counts a service's arrivals from its pods' totals.
 #[derive(Default)]

@@ -5,22 +5,33 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
+use meshscale_core::policy::parse_resize;
+use meshscale_core::size::PerResource;
 use meshscale_core::{Settings, Stage, Strategy as CoreStrategy};
 
 use super::hpa::DEFAULT_HOLD;
 use super::papers::{Ladder, Paper, Printed, Search, Signal};
-use super::{Family, Setup, Strategy};
+use super::{Family, Setup, Strategy, Vertical};
 use crate::scenario::parse_duration;
 
-const NAMES: &str =
-    "auto, microscaler, hpa, keda, kpa, fixed, foresight, local, global, printed and threshold";
+const NAMES: &str = "auto, microscaler, hpa, keda, kpa, fixed, foresight, local, global, printed, threshold, k8s-cpu, \
+     k8s-cpu-fast, autothrottle, pre-hvpa and hpa-vpa";
 const SIGNALS: [(Signal, &str); 3] =
     [(Signal::Reactive, "reactive"), (Signal::Proactive, "proactive"), (Signal::Mixed, "mixed")];
 const SEARCHES: [(Search, &str); 3] =
     [(Search::Both, "both"), (Search::Bayesian, "bayesian"), (Search::Stepwise, "stepwise")];
 const FORECASTS: [(bool, &str); 2] = [(false, "none"), (true, "ridge")];
-const FAMILIES: [(Family, &str); 4] =
-    [(Family::Hpa, "hpa"), (Family::Keda, "keda"), (Family::Kpa, "kpa"), (Family::Foresight, "foresight")];
+const FAMILIES: [(Family, &str); 7] = [
+    (Family::Hpa, "hpa"),
+    (Family::Keda, "keda"),
+    (Family::Kpa, "kpa"),
+    (Family::Foresight, "foresight"),
+    (Family::K8sCpu, "k8s-cpu"),
+    (Family::K8sCpuFast, "k8s-cpu-fast"),
+    (Family::Autothrottle, "autothrottle"),
+];
+/// Six hours of random actions and six of learning, as in its authors' runs.
+const TRAINING: Duration = Duration::from_secs(12 * 3_600);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -74,6 +85,25 @@ impl<'a> Options<'a> {
         Ok(self.duration("hold", Duration::ZERO)?.unwrap_or(DEFAULT_HOLD))
     }
 
+    fn resize(&mut self) -> Result<Option<PerResource<bool>>, String> {
+        let parse = |text: &str| {
+            parse_resize(&text.replace('+', ","))
+                .map_err(|_| format!("`resize` is `{text}`, and must be cpu, memory, cpu+memory or off"))
+        };
+        self.take("resize").map(parse).transpose()
+    }
+
+    fn autothrottle(&mut self) -> Result<Vertical, String> {
+        let targets = (self.number("light", 0.0..=1.0)?, self.number("heavy", 0.0..=1.0)?);
+        match (targets, self.take("training").map(parse_duration).transpose()?) {
+            ((Some(light), Some(heavy)), None) => Ok(Vertical::Captains { light, heavy }),
+            ((None, None), training) if training <= Some(2 * TRAINING) => {
+                Ok(Vertical::Autothrottle { training: training.unwrap_or(TRAINING) })
+            }
+            _ => Err("give both `light` and `heavy`, or a `training` of up to 24h".into()),
+        }
+    }
+
     /// The first is the default.
     fn choice<T: Copy>(&mut self, key: &'static str, choices: &[(T, &str)]) -> Result<T, String> {
         let text = self.take(key).unwrap_or(choices[0].1);
@@ -120,7 +150,7 @@ fn parse_setup(name: &str, options: &str) -> Result<Setup, String> {
             let stages = options.take("without").into_iter().flat_map(|stages| stages.split('+'));
             settings.without =
                 stages.map(Stage::from_str).collect::<Result<_, _>>().map_err(|it| it.to_string())?;
-            Setup::Meshscale { strategy: CoreStrategy::Auto, settings }
+            Setup::Meshscale { strategy: CoreStrategy::Auto, settings, resize: options.resize()? }
         }
         "microscaler" => {
             let windows = [
@@ -130,7 +160,7 @@ fn parse_setup(name: &str, options: &str) -> Result<Setup, String> {
             for (key, window) in windows {
                 *window = options.duration(key, Duration::from_secs(1))?.unwrap_or(*window);
             }
-            Setup::Meshscale { strategy: CoreStrategy::Microscaler, settings }
+            Setup::Meshscale { strategy: CoreStrategy::Microscaler, settings, resize: None }
         }
         "hpa" => Setup::Hpa { target: options.target()?, hold: options.hold()? },
         "keda" => Setup::Keda {
@@ -152,6 +182,16 @@ fn parse_setup(name: &str, options: &str) -> Result<Setup, String> {
         "threshold" => Setup::Paper(Paper::Threshold {
             target: options.target()?,
             forecasts: options.choice("forecast", &FORECASTS)?,
+        }),
+        "k8s-cpu" | "k8s-cpu-fast" => Setup::Vertical(Vertical::K8sCpu {
+            target: options.number("target", 0.05..=1.0)?.unwrap_or(0.5),
+            is_fast: name == "k8s-cpu-fast",
+        }),
+        "autothrottle" => Setup::Vertical(options.autothrottle()?),
+        "pre-hvpa" => Setup::Vertical(Vertical::PreHvpa { target: options.target()? }),
+        "hpa-vpa" => Setup::Vertical(Vertical::HpaVpa {
+            target: options.target()?,
+            resize: options.resize()?.unwrap_or(PerResource { cpu: true, memory: true }),
         }),
         _ => return Err(format!("`{name}` is not a strategy; the strategies are {NAMES}")),
     };
@@ -199,14 +239,11 @@ impl fmt::Display for Setup {
         let seconds = |duration: &Duration| format!("{}s", duration.as_secs_f64());
         match self {
             Self::Fixed => write!(formatter, "fixed"),
-            Self::Meshscale { strategy: CoreStrategy::Auto, settings } => {
+            Self::Meshscale { strategy: CoreStrategy::Auto, settings, resize } => {
                 let stages: Vec<_> = settings.without.iter().map(|stage| stage.name()).collect();
-                write!(
-                    formatter,
-                    "auto{}{}",
-                    if stages.is_empty() { "" } else { ":without=" },
-                    stages.join("+")
-                )
+                let without = (!stages.is_empty()).then(|| format!("without={}", stages.join("+")));
+                let options: Vec<_> = without.into_iter().chain(resize.map(resize_option)).collect();
+                write!(formatter, "auto{}{}", if options.is_empty() { "" } else { ":" }, options.join(","))
             }
             Self::Meshscale { settings, .. } if *settings == Settings::default() => {
                 write!(formatter, "microscaler")
@@ -251,9 +288,32 @@ impl fmt::Display for Setup {
                     FORECASTS[usize::from(*forecasts)].1
                 )
             }
+            Self::Vertical(Vertical::K8sCpu { target, is_fast }) => {
+                write!(formatter, "k8s-cpu{}:target={target}", if *is_fast { "-fast" } else { "" })
+            }
+            Self::Vertical(Vertical::Captains { light, heavy }) => {
+                write!(formatter, "autothrottle:light={light},heavy={heavy}")
+            }
+            Self::Vertical(Vertical::Autothrottle { training: TRAINING }) => {
+                write!(formatter, "autothrottle")
+            }
+            Self::Vertical(Vertical::Autothrottle { training }) => {
+                write!(formatter, "autothrottle:training={}", seconds(training))
+            }
+            Self::Vertical(Vertical::PreHvpa { target }) => write!(formatter, "pre-hvpa:target={target}"),
+            Self::Vertical(Vertical::HpaVpa { target, resize }) => {
+                write!(formatter, "hpa-vpa:target={target},{}", resize_option(*resize))
+            }
             Self::Foresight { budget } => write!(formatter, "foresight:budget={budget}"),
         }
     }
+}
+
+fn resize_option(resize: PerResource<bool>) -> String {
+    format!(
+        "resize={}",
+        [["off", "memory"], ["cpu", "cpu+memory"]][usize::from(resize.cpu)][usize::from(resize.memory)]
+    )
 }
 
 #[cfg(test)]
@@ -266,6 +326,16 @@ mod tests {
             "fixed",
             "auto",
             "auto:without=forecast+step-down",
+            "auto:without=forecast,resize=cpu+memory",
+            "auto:resize=off",
+            "k8s-cpu-fast:target=0.5",
+            "k8s-cpu:tuned",
+            "autothrottle",
+            "autothrottle:tuned",
+            "autothrottle:training=600s",
+            "autothrottle:light=0,heavy=0.1",
+            "pre-hvpa:target=0.7",
+            "hpa-vpa:target=0.7,resize=memory",
             "microscaler",
             "microscaler:window=10s,detection=60s",
             "hpa:target=0.7,hold=300s",
@@ -297,6 +367,8 @@ mod tests {
             ("hpa:hold=300", "not a duration"),
             ("hpa:panic=2", "it has target, hold"),
             ("hpa:hold=1s,hold=2s", "given twice"),
+            ("auto:resize=disk", "cpu+memory or off"),
+            ("autothrottle:light=0.1", "both `light` and `heavy`"),
             ("fixed:target=1", "has no settings"),
             ("auto:without=luck", "`luck` is not a stage"),
         ] {

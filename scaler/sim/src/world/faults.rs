@@ -35,6 +35,7 @@ impl World<'_> {
                     pod.ready_since = Some(self.now);
                 }
                 (Change::Crashing(false), PodState::Crashing) => self.start(slot),
+                (Change::Restart, PodState::Ready) => self.restart(slot, std::time::Duration::ZERO),
                 _ => {}
             }
         }

@@ -1,5 +1,7 @@
 //! The mesh itself, in virtual time: pods, the requests in them, and their proxies.
 
+mod cfs;
+mod containers;
 mod faults;
 mod pods;
 mod proxies;
@@ -17,6 +19,8 @@ use slab::Slab;
 use crate::scenario::Scenario;
 use crate::score::Scoreboard;
 use crate::{Random, Stream};
+pub(crate) use cfs::{CpuCounters, PERIOD};
+pub(crate) use containers::{ContainerView, Resize};
 use pods::{Deployment, Pod};
 use proxies::Proxies;
 pub(crate) use proxies::{Delivery, NAMESPACE, Sender};
@@ -36,6 +40,10 @@ pub(crate) fn micros(duration: Duration) -> Instant {
 pub(crate) struct Instruments {
     pub reports: bool,
     pub latency_buckets: bool,
+    /// Every pod has a quota that can be changed.
+    pub quotas: bool,
+    /// The strategy also acts in each CFS period.
+    pub periods: bool,
 }
 
 /// The end of a visit's work, as one integer because this queue is where a run spends its time.
@@ -64,6 +72,8 @@ impl WorkEnd {
 enum Timer {
     PodStarted { pod: usize, serial: u64 },
     Probe { pod: usize, serial: u64 },
+    Cpu { pod: usize, serial: u64 },
+    Resize { pod: usize, serial: u64 },
     DelayEnded { visit: usize },
     CallTimedOut { visit: usize, serial: u64 },
 }
@@ -88,6 +98,7 @@ pub(crate) struct World<'a> {
     total_rate: f64,
     random: Random,
     keeps_latency_buckets: bool,
+    all_have_quotas: bool,
     proxies: Option<Proxies>,
     pub scoreboard: Scoreboard<'a>,
 }
@@ -112,6 +123,7 @@ impl<'a> World<'a> {
             total_rate: 0.0,
             random: crate::random(scenario.seed, Stream::Requests),
             keeps_latency_buckets: instruments.latency_buckets,
+            all_have_quotas: instruments.quotas,
             proxies: instruments.reports.then(|| Proxies::new(scenario)),
             scoreboard: Scoreboard::new(scenario),
         };
@@ -123,20 +135,44 @@ impl<'a> World<'a> {
     pub fn begin_second(&mut self) {
         self.apply_due_events();
         self.expire_stuck_requests();
-        (0..self.deployments.len()).for_each(|service| self.reconcile(service));
+        for service in 0..self.deployments.len() {
+            if self.has_containers(service) {
+                self.tend_containers(service);
+            }
+            self.reconcile(service);
+        }
+        self.read_cpu_counters();
     }
 
     /// Runs to the top of the next second, handing over each report as it reaches the scaler.
     pub fn run_second(&mut self, mut deliver: impl FnMut(Delivery)) {
-        let (start, second) = (self.now, (self.now / SECOND) as usize);
-        self.total_rate = self.scenario.entries.iter().map(|entry| entry.rates[second]).sum();
-        self.next_arrival = start as f64;
-        self.draw_arrival();
+        let start = self.now;
+        self.begin_arrivals();
         for (phase, reporter) in self.proxies.as_ref().map(Proxies::schedule).unwrap_or_default() {
             self.run_until(start + phase);
             self.send_report(reporter, &mut deliver);
         }
         self.run_until(start + SECOND);
+    }
+
+    /// Runs one CFS period, for a strategy that reads no reports.
+    pub fn run_period(&mut self) {
+        if self.now.is_multiple_of(SECOND) {
+            self.begin_arrivals();
+        }
+        self.run_until(self.now + PERIOD);
+        self.read_cpu_counters();
+    }
+
+    fn begin_arrivals(&mut self) {
+        let second = (self.now / SECOND) as usize;
+        self.total_rate = self.scenario.entries.iter().map(|entry| entry.rates[second]).sum();
+        self.next_arrival = self.now as f64;
+        self.draw_arrival();
+    }
+
+    fn has_containers(&self, service: usize) -> bool {
+        self.all_have_quotas || self.scenario.services[service].sizes.is_modelled
     }
 
     /// Lets the requests in flight end, with no new ones.
@@ -180,7 +216,9 @@ impl<'a> World<'a> {
         match timer {
             Timer::PodStarted { pod, serial } if is_pod(pod, serial) => self.pod_started(pod),
             Timer::Probe { pod, serial } if is_pod(pod, serial) => self.probe(pod),
-            Timer::PodStarted { .. } | Timer::Probe { .. } => {}
+            Timer::Cpu { pod, serial } if is_pod(pod, serial) => self.wake(pod),
+            Timer::Resize { pod, serial } if is_pod(pod, serial) => self.apply_resize(pod),
+            Timer::PodStarted { .. } | Timer::Probe { .. } | Timer::Cpu { .. } | Timer::Resize { .. } => {}
             Timer::DelayEnded { visit } => self.proceed(visit),
             Timer::CallTimedOut { visit, serial } => self.give_up_on(visit, serial),
         }

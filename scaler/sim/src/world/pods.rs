@@ -7,6 +7,7 @@ use meshscale_core::PodState;
 use rand::{Rng, RngExt};
 use rand_distr::{Exp1, StandardNormal};
 
+use super::containers::Container;
 use super::{Counters, Instant, SECOND, Timer, World, micros};
 use crate::Random;
 use crate::scenario::{Conditions, Distribution, Service};
@@ -31,6 +32,10 @@ pub(super) struct Pod {
     pub computing: u32,
     pub ends_less_starts: i64,
     pub counters: Counters,
+    /// When its latest start is over.
+    pub started_at: Instant,
+    /// Absent unless its quota or its memory is simulated.
+    pub container: Option<Box<Container>>,
 }
 
 pub(super) struct Deployment {
@@ -43,6 +48,8 @@ pub(super) struct Deployment {
     /// Under skew, only pods with a serial below this get traffic.
     pub pinned_below: u64,
     pub conditions: Conditions,
+    /// Entry requests that have ended, and those of them that were late or failed.
+    pub entry_totals: (u64, u64),
     mean_work: f64,
     /// Of the logarithm of the work, or `None` for exponential work.
     deviation: Option<f64>,
@@ -57,6 +64,7 @@ impl Deployment {
             endpoints: Vec::new(),
             pinned_below: u64::MAX,
             conditions: Conditions::at_start(service),
+            entry_totals: (0, 0),
             mean_work: service.work.as_secs_f64() * SECOND as f64,
             deviation: (service.distribution == Distribution::LogNormal)
                 .then(|| service.cv.powi(2).ln_1p().sqrt()),
@@ -88,6 +96,20 @@ impl World<'_> {
     /// The replicas, and any more that a rollout has added.
     pub fn billed_pods(&self, service: usize) -> u32 {
         self.deployments[service].pods.len() as u32
+    }
+
+    /// The cores and bytes that the billed pods request, where their sizes can change.
+    pub fn reserved(&self, service: usize) -> Option<(f64, u64)> {
+        self.has_containers(service).then(|| {
+            let containers = self.deployments[service].pods.iter().flat_map(|&pod| &self.pods[pod].container);
+            containers.map(|container| container.view().applied).fold(
+                (0.0, 0u64),
+                |(cores, bytes), applied| {
+                    let [cpu, memory] = [applied.cpu, applied.memory].map(|it| it.request.unwrap_or(0));
+                    (cores + cpu as f64 / 1e3, bytes.saturating_add(memory))
+                },
+            )
+        })
     }
 
     pub fn ready_pods(&self, service: usize) -> u32 {
@@ -142,8 +164,8 @@ impl World<'_> {
     }
 
     pub(super) fn pod_started(&mut self, pod: usize) {
-        let Pod { service, state, .. } = self.pods[pod];
-        if state != PodState::Starting {
+        let Pod { service, state, started_at, .. } = self.pods[pod];
+        if state != PodState::Starting || started_at != self.now {
             return;
         }
         if self.deployments[service].conditions.new_pods_crash {
@@ -160,6 +182,7 @@ impl World<'_> {
         self.pods[pod].state = PodState::Starting;
         // Just short of the time, so that a pod due at the top of a second is Ready when strategies look.
         let startup = micros(self.scenario.services[service].startup).saturating_sub(1);
+        self.pods[pod].started_at = self.now + startup;
         self.set_timer(startup, Timer::PodStarted { pod, serial });
     }
 
@@ -180,6 +203,8 @@ impl World<'_> {
     fn add_pod(&mut self, service: usize) -> usize {
         let (serial, written) = (self.pods_made, &self.scenario.services[service]);
         self.pods_made += 1;
+        let container =
+            self.has_containers(service).then(|| Box::new(Container::new(self.now, serial, &written.sizes)));
         let pod = self.pods.insert(Pod {
             serial,
             name: format!("{}-{serial}", written.name).into(),
@@ -196,6 +221,8 @@ impl World<'_> {
             computing: 0,
             ends_less_starts: 0,
             counters: Counters::default(),
+            started_at: 0,
+            container,
         });
         self.deployments[service].pods.push(pod);
         pod
@@ -214,7 +241,10 @@ impl World<'_> {
     fn turn_ready(&mut self, slot: usize) {
         let pod = &mut self.pods[slot];
         pod.state = PodState::Ready;
-        pod.ready_since = Some(self.now);
+        // A restarted container keeps its proxy and its probes.
+        if pod.ready_since.replace(self.now).is_some() {
+            return;
+        }
         let (serial, written) = (pod.serial, &self.scenario.services[pod.service]);
         if let Some(proxies) = self.proxies.as_mut().filter(|_| written.has_sidecar) {
             proxies.start(slot, &pod.name, self.now);

@@ -169,7 +169,13 @@ impl World<'_> {
             proxies.call_ended(id, self.now, succeeded);
         }
         match origin {
-            Origin::Entry(entry) => self.scoreboard.request_ended(entry as usize, began, self.now, succeeded),
+            Origin::Entry(entry) => {
+                let written = &self.scenario.entries[entry as usize];
+                let totals = &mut self.deployments[written.service].entry_totals;
+                totals.0 += 1;
+                totals.1 += u64::from(!succeeded || self.now - began > micros(written.slo.latency));
+                self.scoreboard.request_ended(entry as usize, began, self.now, succeeded);
+            }
             Origin::Caller { visit: id, call, attempt } => {
                 let (id, call) = (id as usize, usize::from(call));
                 let is_crowded = self.visits.len() >= MOST_VISITS;
@@ -287,7 +293,13 @@ impl World<'_> {
         }
         pod.computing += 1;
         pod.ends_less_starts -= self.now as i64;
-        self.work_ends.push(Reverse(WorkEnd::new(self.now + (work.min(LONGEST_WORK) + 0.5) as Instant, id)));
+        let work = (work.min(LONGEST_WORK) + 0.5) as Instant;
+        if let Some(container) = &mut pod.container {
+            container.cfs.begin(self.now, id, work);
+            self.set_alarm(slot);
+        } else {
+            self.work_ends.push(Reverse(WorkEnd::new(self.now + work, id)));
+        }
         true
     }
 

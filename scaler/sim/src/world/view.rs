@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use meshscale_core::{PodState, Time};
 
-use super::{Instant, SECOND, World};
+use super::{ContainerView, Instant, SECOND, World};
 
 /// Every run begins at midnight UTC on Monday 1 January 2024.
 const START: Time = Time::from_secs(1_704_067_200);
@@ -47,6 +47,7 @@ pub(crate) struct PodView {
     /// CPU time since it began, in seconds of its whole reservation.
     pub busy_seconds: f64,
     pub counters: Counters,
+    pub container: Option<Box<ContainerView>>,
 }
 
 #[derive(Clone, Default)]
@@ -54,6 +55,8 @@ pub(crate) struct DeploymentView {
     pub replicas: u32,
     pub is_rolling_out: bool,
     pub pods: Vec<PodView>,
+    /// As a load generator counts them: entry requests that have ended, and those that were late or failed.
+    pub entry_totals: (u64, u64),
 }
 
 impl DeploymentView {
@@ -69,6 +72,7 @@ impl World<'_> {
         let long_ago = Time(START.0 - INITIAL_AGE);
         view.replicas = deployment.replicas;
         view.is_rolling_out = self.count(service, |pod| pod.is_outdated) > 0;
+        view.entry_totals = deployment.entry_totals;
         view.pods.clear();
         view.pods.extend(deployment.pods.iter().chain(&deployment.terminating).map(|&slot| {
             let pod = &self.pods[slot];
@@ -79,13 +83,15 @@ impl World<'_> {
                 }
                 (_, since) => since.map(wall_clock),
             };
+            let container = pod.container.as_ref().map(|container| Box::new(container.view()));
             PodView {
                 serial: pod.serial,
                 name: pod.name.clone(),
                 state: pod.state,
                 created: pod.created.map_or(long_ago, wall_clock),
                 ready_since,
-                busy_seconds: busy as f64 / worker_second,
+                busy_seconds: container.as_ref().map_or(busy as f64 / worker_second, |it| it.busy_seconds),
+                container,
                 counters: pod.counters,
             }
         }));

@@ -1,0 +1,145 @@
+//! A CPU quota, as Linux enforces it: once a period's share is used, every thread stops until the next period.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::{Instant, SECOND};
+
+pub(crate) const PERIOD: Instant = SECOND / 10;
+
+/// Totals since the pod began, as in `cpu.stat`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CpuCounters {
+    pub micros: f64,
+    pub periods: u32,
+    pub throttled_periods: u32,
+}
+
+pub(super) struct Cfs {
+    worker_cores: f64,
+    /// In microseconds of CPU, for each period and in this one.
+    quota: f64,
+    used: f64,
+    period_end: Instant,
+    has_run: bool,
+    was_throttled: bool,
+    updated: Instant,
+    /// Time for which it has run, and each working visit with the reading at which it is done.
+    clock: Instant,
+    ends: BinaryHeap<Reverse<(Instant, usize)>>,
+    pub counters: CpuCounters,
+    /// When the timer that is set for it fires.
+    pub alarm: Instant,
+}
+
+impl Cfs {
+    /// The periods of different pods are out of step, by `phase`.
+    pub fn new(now: Instant, phase: u64, worker_cores: f64, limit: Option<u64>) -> Self {
+        let mut cfs = Self {
+            worker_cores,
+            quota: 0.0,
+            used: 0.0,
+            period_end: now + 1 + phase % PERIOD,
+            has_run: false,
+            was_throttled: false,
+            updated: now,
+            clock: 0,
+            ends: BinaryHeap::new(),
+            counters: CpuCounters::default(),
+            alarm: Instant::MAX,
+        };
+        cfs.set_limit(now, limit);
+        cfs
+    }
+
+    pub fn set_limit(&mut self, now: Instant, millicores: Option<u64>) {
+        self.advance(now);
+        self.quota = millicores.map_or(f64::INFINITY, |limit| (limit * PERIOD) as f64 / 1e3);
+        self.used = self.used.min(self.quota);
+    }
+
+    pub fn begin(&mut self, now: Instant, visit: usize, work: Instant) {
+        self.advance(now);
+        self.ends.push(Reverse((self.clock + work, visit)));
+    }
+
+    /// A visit whose work is done.
+    pub fn take_finished(&mut self) -> Option<usize> {
+        self.ends.peek().filter(|next| next.0.0 <= self.clock)?;
+        self.ends.pop().map(|next| next.0.1)
+    }
+
+    /// When it must next be advanced.
+    pub fn next_event(&self) -> Option<Instant> {
+        let work_left = self.ends.peek()?.0.0.saturating_sub(self.clock);
+        Some(
+            if work_left <= self.running_time() { self.updated + work_left } else { Instant::MAX }
+                .min(self.period_end),
+        )
+    }
+
+    pub fn advance(&mut self, now: Instant) {
+        while self.updated < now {
+            let until = now.min(self.period_end);
+            if !self.ends.is_empty() {
+                let ran = (until - self.updated).min(self.running_time());
+                let used = ran as f64 * self.cores();
+                self.was_throttled |= ran < until - self.updated;
+                (self.clock, self.used, self.has_run) = (self.clock + ran, self.used + used, true);
+                self.counters.micros += used;
+            }
+            self.updated = until;
+            if until == self.period_end {
+                self.close_period();
+            }
+        }
+    }
+
+    fn close_period(&mut self) {
+        self.counters.periods += u32::from(std::mem::take(&mut self.has_run) && self.quota.is_finite());
+        self.counters.throttled_periods += u32::from(std::mem::take(&mut self.was_throttled));
+        self.used = (self.used - self.quota).max(0.0);
+        self.period_end += PERIOD;
+    }
+
+    fn cores(&self) -> f64 {
+        self.ends.len() as f64 * self.worker_cores
+    }
+
+    /// Until the quota runs out.
+    fn running_time(&self) -> Instant {
+        ((self.quota - self.used) / self.cores()).ceil() as Instant
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// When the last of some visits, all begun at the start of a period, ends.
+    fn finish(limit: u64, visits: usize, work: Instant) -> (Instant, CpuCounters) {
+        let mut cfs = Cfs::new(0, PERIOD - 1, 1.0, Some(limit));
+        (0..visits).for_each(|visit| cfs.begin(0, visit, work));
+        let mut now = 0;
+        while let Some(next) = cfs.next_event() {
+            now = next;
+            cfs.advance(now);
+            while cfs.take_finished().is_some() {}
+        }
+        cfs.advance(now + SECOND);
+        (now, cfs.counters)
+    }
+
+    #[test]
+    fn work_past_the_quota_waits_for_later_periods() {
+        let (end, counters) = finish(400, 1, 190_000);
+        assert_eq!((end, counters.periods, counters.throttled_periods), (430_000, 5, 4));
+        assert_eq!(counters.micros, 190_000.0);
+    }
+
+    #[test]
+    fn threads_share_the_quota() {
+        assert_eq!(finish(1_000, 4, 25_000).0, 25_000);
+        assert_eq!(finish(1_000, 4, 30_000).0, 105_000);
+    }
+}
