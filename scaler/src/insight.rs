@@ -15,29 +15,54 @@ pub struct Row {
     pub p50: Option<f64>,
     pub p90: Option<f64>,
     pub service_power: Option<f64>,
+    /// Over the last ten seconds, as the latencies are.
     pub rate: Option<f64>,
+    pub ready: u32,
     pub replicas: u32,
     /// What the safety rules allow now.
     pub target: u32,
     pub state: State,
-    /// For a workload that is only advised: the cores that the advice would free now. An estimate.
-    pub estimated_cores_saved: Option<f64>,
+    /// What is wrong, if it needs an operator.
+    pub trouble: Option<String>,
+    /// For a workload that is only advised.
+    pub estimated_saving: Option<Saving>,
     pub callees: Vec<WorkloadId>,
+}
+
+/// What following the advice would have saved. Nothing was tried, so it is an estimate.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Saving {
+    /// At the present load.
+    pub cores: f64,
+    /// Over the `seconds` for which this leader has advised it, out of those that its pods reserved.
+    pub core_hours: f64,
+    pub reserved_core_hours: f64,
+    pub seconds: f64,
 }
 
 /// The first of these that holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     BadAnnotation,
+    Failing,
+    OverSlo,
     Paused,
     NoData,
-    MissingSlo,
-    Scaling,
+    Degraded,
     NoSlo,
+    AtBound,
+    Scaling,
     Learning,
     Advising,
     Held,
     Steady,
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, formatter)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,6 +73,8 @@ pub struct Detail {
     pub policy: Policy,
     pub decision: Decision,
     pub problems: Vec<String>,
+    /// The SLOs of the workloads that call it, directly or not.
+    pub serves: Vec<(WorkloadId, Slo)>,
     /// CPU used over CPU requested, where the metrics API gives it.
     pub cpu_utilisation: Option<f64>,
     /// Newest first.
@@ -56,11 +83,22 @@ pub struct Detail {
     pub samples: Vec<Sample>,
 }
 
-/// A change that was decided on or advised.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Change {
     pub at: Time,
+    pub from: u32,
+    pub to: u32,
+    pub origin: Origin,
     pub text: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Origin {
+    Decided,
+    Advised,
+    /// Made by a person or another controller.
+    Outside,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -84,6 +122,8 @@ pub struct Fault {
     pub fix: String,
 }
 
+const MAX_LISTED: usize = 8;
+
 pub const COLUMNS: [&str; 8] = ["SLO", "P50", "P90", "POWER", "RATE", "REPLICAS", "WANTED", "STATE"];
 
 impl Row {
@@ -96,18 +136,33 @@ impl Row {
             shown(self.p90, latency),
             shown(self.service_power, |power| format!("{power:.2}")),
             shown(self.rate, rate),
-            self.replicas.to_string(),
+            format!("{}/{}", self.ready, self.replicas),
             self.target.to_string(),
-            format!("{:?}", self.state),
+            self.state.to_string(),
         ]
     }
 }
 
 /// What following all advice would do, if there is any.
-pub fn estimate(rows: &[Row]) -> Option<String> {
-    let cores = rows.iter().filter_map(|row| row.estimated_cores_saved).reduce(|sum, cores| sum + cores)?;
-    let verb = if cores < 0.0 { "add" } else { "free" };
-    Some(format!("Estimate: following the advice would {verb} {:.1} cores at the present load.", cores.abs()))
+pub fn estimate<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Option<String> {
+    let total = rows.into_iter().filter_map(|row| row.estimated_saving).reduce(|sum, saving| Saving {
+        cores: sum.cores + saving.cores,
+        core_hours: sum.core_hours + saving.core_hours,
+        reserved_core_hours: sum.reserved_core_hours + saving.reserved_core_hours,
+        seconds: sum.seconds.max(saving.seconds),
+    })?;
+    let now = match total.cores {
+        ..-0.05 => format!("add {:.1} cores now", -total.cores),
+        0.05.. => format!("free {:.1} cores now", total.cores),
+        _ => "free no cores now".into(),
+    };
+    let share = 100.0 * total.core_hours.abs() / total.reserved_core_hours.max(f64::MIN_POSITIVE);
+    Some(format!(
+        "Estimate: the advice would {now}, and over the last {} would have {} {:.2} core-hours ({share:.0}%).",
+        span(total.seconds),
+        if total.core_hours < 0.0 { "cost" } else { "saved" },
+        total.core_hours.abs(),
+    ))
 }
 
 impl Detail {
@@ -118,9 +173,14 @@ impl Detail {
             .slos
             .iter()
             .map(|it| ("SLO", format!("{}, now {}", it.slo, shown(it.observed, latency))));
+        let served = self
+            .serves
+            .iter()
+            .take(MAX_LISTED)
+            .map(|(caller, slo)| ("Sized for", format!("{slo} on {caller}")));
         let bound = if evidence.capacity_is_lower_bound { "at least " } else { "" };
         let total = evidence.capacity_per_pod.map(|capacity| capacity * f64::from(evidence.ready));
-        let headroom = total.zip(evidence.rate).filter(|(total, _)| *total > 0.0).map(|(total, rate)| {
+        let headroom = total.zip(self.row.rate).filter(|(total, _)| *total > 0.0).map(|(total, rate)| {
             format!(
                 "{bound}{:.0}% of the {total:.0}/s that its Ready pods can serve",
                 100.0 * (1.0 - rate / total)
@@ -132,8 +192,20 @@ impl Detail {
                 shown(evidence.unloaded_service_power, |it| format!("{it:.2}"))
             )
         });
+        let calls =
+            evidence.callees.iter().take(MAX_LISTED).map(|it| format!("{} {}", it.name, rate(it.rate)));
+        let calls: Vec<_> = calls.collect();
         let (min, max) = self.bounds();
         let known = [
+            (
+                "Pods",
+                Some(format!(
+                    "{} Ready of {}, of {} cores each",
+                    evidence.ready,
+                    self.row.replicas,
+                    (evidence.cores_per_pod * 1e3).round() / 1e3
+                )),
+            ),
             (
                 "Latency",
                 evidence
@@ -142,12 +214,7 @@ impl Detail {
                     .map(|(p50, p90)| format!("P50 {}, P90 {}", latency(p50), latency(p90))),
             ),
             ("Service power", power),
-            (
-                "Load",
-                evidence.rate.map(|load| {
-                    format!("{}, of which {} fail", rate(load), shown(evidence.error_rate, rate))
-                }),
-            ),
+            ("Load", self.row.rate.map(rate)),
             (
                 "Forecast",
                 evidence
@@ -159,6 +226,7 @@ impl Detail {
                 evidence.capacity_per_pod.map(|capacity| format!("{bound}{} a pod", rate(capacity))),
             ),
             ("Headroom", headroom),
+            ("Calls", (!calls.is_empty()).then(|| calls.join(", "))),
             ("Start-up", evidence.startup.map(|seconds| format!("{seconds:.0}s"))),
             (
                 "Policy",
@@ -179,7 +247,8 @@ impl Detail {
             ),
         ];
         let known = known.into_iter().filter_map(|(name, text)| Some((name, text?)));
-        slos.chain(known)
+        slos.chain(served)
+            .chain(known)
             .chain(self.problems.iter().map(|problem| ("Bad annotation", problem.clone())))
             .collect()
     }
@@ -198,6 +267,7 @@ pub fn bounds(policy: &Policy) -> (u32, u32) {
 
 pub fn latency(seconds: f64) -> String {
     match seconds * 1e3 {
+        0.0 => "0".into(),
         millis @ ..10.0 => format!("{millis:.1}ms"),
         millis @ ..1000.0 => format!("{millis:.0}ms"),
         _ => format!("{seconds:.1}s"),
@@ -208,9 +278,20 @@ pub fn rate(rate: f64) -> String {
     format!("{rate:.*}/s", usize::from(0.0 < rate && rate < 10.0))
 }
 
+fn span(seconds: f64) -> String {
+    match seconds {
+        ..120.0 => format!("{seconds:.0}s"),
+        ..7_200.0 => format!("{:.0}m", seconds / 60.0),
+        _ => format!("{:.0}h", seconds / 3_600.0),
+    }
+}
+
 pub fn clock(time: Time) -> String {
-    let timestamp = jiff::Timestamp::from_second(time.as_secs().cast_signed()).unwrap_or_default();
-    timestamp.strftime("%F %T UTC").to_string()
+    timestamp(time).strftime("%F %T UTC").to_string()
+}
+
+pub fn timestamp(time: Time) -> jiff::Timestamp {
+    jiff::Timestamp::from_second(time.as_secs().cast_signed()).unwrap_or_default()
 }
 
 fn shown(value: Option<f64>, format: impl Fn(f64) -> String) -> String {

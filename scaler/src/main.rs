@@ -9,6 +9,8 @@ mod operate;
 mod output;
 mod pauses;
 mod plan;
+#[cfg(test)]
+mod reference;
 mod remote;
 mod run;
 mod simulate;
@@ -65,24 +67,4 @@ fn main() -> ExitCode {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_reference_has_exactly_the_flags_of_run() {
-        let page = include_str!("../../docs/running.md");
-        let cells =
-            page.lines().filter(|line| line.starts_with("| `--")).filter_map(|line| line.split('|').nth(1));
-        let mut documented: Vec<_> =
-            cells.flat_map(|cell| cell.split('`')).filter_map(|it| it.strip_prefix("--")).collect();
-        let cli = Cli::command();
-        let mut flags: Vec<_> =
-            cli.find_subcommand("run").unwrap().get_arguments().filter_map(clap::Arg::get_long).collect();
-        documented.sort_unstable();
-        flags.sort_unstable();
-        assert_eq!(documented, flags);
-    }
 }

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Error, ensure};
-use meshscale_core::Decision;
-use meshscale_sim::{Scenario, learned, plan};
+use meshscale_sim::{Scenario, plan};
 
 use crate::connection::{block_on, cause};
 use crate::output::{Format, print_json};
@@ -86,10 +85,7 @@ pub fn execute(mut args: Args) -> anyhow::Result<()> {
 
 async fn learned_scenario(remote: RemoteArgs, entry: Option<String>) -> anyhow::Result<Scenario> {
     let remote = remote.connect().await.context("with no scenario file, a plan needs the running scaler")?;
-    let decisions: Vec<Decision> = remote.get("/api/v1/workloads").await?;
-    let entry =
-        entry.map(|name| if name.contains('/') { name } else { format!("{}/{name}", remote.namespace) });
-    let yaml = learned::scenario_yaml(&decisions, entry.as_deref()).map_err(Error::msg)?;
+    let yaml = remote.scenario(entry.as_deref(), Duration::ZERO).await?;
     Scenario::parse("live", &yaml, Path::new("")).context("what the scaler has learned cannot be simulated")
 }
 

@@ -1,12 +1,12 @@
 //! Reaches the running scaler through the user's kubeconfig.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::body::{Body, Bytes};
 use axum::http::header::{AUTHORIZATION, HOST};
-use axum::http::{Request, Response};
+use axum::http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::authentication::v1::TokenRequest;
@@ -16,12 +16,15 @@ use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Mutex;
 
 use crate::connection::{ConnectionArgs, cause, status_code, within};
 use crate::run::HTTP_ADDRESS;
 
 const DEFAULT_NAMESPACE: &str = "meshscale-system";
 pub const TIMEOUT: Duration = Duration::from_secs(20);
+/// The shortest that Kubernetes grants.
+const TOKEN_LIFE: Duration = Duration::from_secs(600);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 #[derive(Clone, clap::Args)]
@@ -34,8 +37,8 @@ pub struct RemoteArgs {
     /// Where the scaler is installed. Unless set: meshscale-system, the workloads' namespace, or the context's
     #[arg(long, value_name = "NAMESPACE", env = "MESHSCALE_SCALER_NAMESPACE")]
     scaler_namespace: Option<String>,
-    /// The scaler's name
-    #[arg(long, value_name = "NAME", default_value = "meshscale")]
+    /// The scaler's `--name`, where several share the mesh
+    #[arg(long, value_name = "NAME", default_value = "meshscale", env = "MESHSCALE_SCALER_NAME")]
     pub scaler_name: String,
     /// A Kubernetes token to show to the scaler. Unless set, one is requested for the scaler's own account
     #[arg(long, env = "MESHSCALE_TOKEN", hide_env_values = true)]
@@ -49,6 +52,8 @@ pub struct Remote {
     pub namespace: String,
     pub scaler_namespace: String,
     cluster_is_local: bool,
+    /// The last token that was requested, and when.
+    granted: Mutex<Option<(String, Instant)>>,
 }
 
 impl RemoteArgs {
@@ -67,7 +72,14 @@ impl RemoteArgs {
             {
                 Ok(_) => {
                     let scaler_namespace = place.to_string();
-                    return Ok(Remote { args: self, client, namespace, scaler_namespace, cluster_is_local });
+                    return Ok(Remote {
+                        args: self,
+                        client,
+                        namespace,
+                        scaler_namespace,
+                        cluster_is_local,
+                        granted: Mutex::default(),
+                    });
                 }
                 Err(error) if status_code(&error) == Some(404) => {}
                 Err(error) if status_code(&error) == Some(403) => refusal = format!(" ({})", cause(&error)),
@@ -75,7 +87,7 @@ impl RemoteArgs {
             }
         }
         bail!(
-            "found no scaler's Lease in {}{refusal}; pass --scaler-namespace, or see in its log why it has not started",
+            "found no scaler's Lease in {}{refusal}; pass --scaler-namespace or --scaler-name, or see in its log why it has not started",
             places.join(" or ")
         )
     }
@@ -85,12 +97,20 @@ impl Remote {
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         let response = self.fetch(path).await?;
         let (status, body) = (response.status(), response.body());
-        ensure!(
-            status.is_success(),
-            "the scaler answered {status}: {}",
-            String::from_utf8_lossy(body).trim()
-        );
+        let text = || String::from_utf8_lossy(body).trim().to_owned();
+        ensure!(status != StatusCode::UNPROCESSABLE_ENTITY, text());
+        ensure!(status.is_success(), "the scaler answered {status}: {}", text());
         serde_json::from_slice(body).context("cannot read the scaler's answer; is it of this version?")
+    }
+
+    /// What the scaler has learned of one application, with this much of its load's history.
+    pub async fn scenario(&self, entry: Option<&str>, history: Duration) -> Result<String> {
+        let query = form_urlencoded::Serializer::new(String::new())
+            .append_pair("namespace", &self.namespace)
+            .append_pair("seconds", &history.as_secs().to_string())
+            .extend_pairs(entry.map(|entry| ("entry", entry)))
+            .finish();
+        self.get(&format!("/api/v1/scenario?{query}")).await
     }
 
     /// Asks whichever replica leads now.
@@ -111,7 +131,7 @@ impl Remote {
         let pods = self.api::<Pod>();
         let token = match &self.args.token {
             Some(token) => token.clone(),
-            None => self.token_of(pods.get(pod).await.context("cannot find the leader's pod")?).await?,
+            None => self.token_of(pod).await?,
         };
         let mut forwarder =
             pods.portforward(pod, &[address.port()]).await.context("cannot port-forward to the leader")?;
@@ -122,17 +142,25 @@ impl Remote {
     }
 
     /// The user's own credentials are never sent: whoever controls that pod could then use them.
-    async fn token_of(&self, pod: Pod) -> Result<String> {
+    async fn token_of(&self, pod: &str) -> Result<String> {
+        let mut last = self.granted.lock().await;
+        if let Some((token, _)) = last.as_ref().filter(|(_, at)| at.elapsed() < TOKEN_LIFE / 2) {
+            return Ok(token.clone());
+        }
+        let pod = self.api::<Pod>().get(pod).await.context("cannot find the leader's pod")?;
         let account = pod.spec.and_then(|spec| spec.service_account_name).unwrap_or_default();
-        let request: TokenRequest =
-            serde_json::from_value(serde_json::json!({"spec": {"audiences": [], "expirationSeconds": 600}}))?;
+        let request: TokenRequest = serde_json::from_value(
+            serde_json::json!({"spec": {"audiences": [], "expirationSeconds": TOKEN_LIFE.as_secs()}}),
+        )?;
         let granted = self
             .api::<ServiceAccount>()
             .create_token_request(&account, &PostParams::default(), &request)
             .await;
         let granted = granted
             .context("cannot get a token for the scaler's account; pass one of your own with --token")?;
-        Ok(serde_json::json!(granted)["status"]["token"].as_str().context("no token was granted")?.into())
+        let token =
+            serde_json::json!(granted)["status"]["token"].as_str().context("no token was granted")?.into();
+        Ok(last.insert((token, Instant::now())).0.clone())
     }
 
     /// Objects in the scaler's namespace.

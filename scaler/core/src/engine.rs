@@ -106,6 +106,11 @@ impl Engine {
         self.state_of(workload).observer.ingest(now, report)
     }
 
+    /// The history of the load that a workload takes from outside its application, newest first.
+    pub fn outside_load(&self, workload: &WorkloadId) -> Vec<(Time, f64)> {
+        self.states.get(workload).map(|state| state.auto.outside_load()).unwrap_or_default()
+    }
+
     /// Records that a decision's change was written.
     pub fn applied(&mut self, now: Time, workload: &WorkloadId, replicas: u32) {
         self.state_of(workload).guard.applied(now, replicas);
@@ -137,7 +142,7 @@ impl Engine {
         let present = self.states.values_mut().filter(|state| state.absent_rounds == 1);
         let mut nodes: Vec<Node> = Vec::with_capacity(cluster.workloads.len());
         for ((id, workload), state) in cluster.workloads.iter().zip(present) {
-            let replicas = state.guard.writers.observe(now, workload.replicas);
+            let replicas = state.guard.writers.observe(now, workload);
             let round = state.observer.close_round(now, workload, settings.microscaler_window);
             state.size.observe(now, workload, &round);
             state.learned.is_throttled = state.size.is_throttled();

@@ -1,17 +1,35 @@
-//! A scenario from what a running scaler has learned, at the load that it sees now.
+//! A scenario from what a running scaler has learned and remembers.
 
 use std::fmt::Write;
 
 use indexmap::IndexSet;
-use meshscale_core::{CallEvidence, Decision, Evidence, WorkloadId};
+use meshscale_core::{CallEvidence, Decision, Evidence, Policy, WorkloadId};
+
+use crate::limits;
 
 /// A caller's latency includes its callees', so the spread of its own work is not seen.
 const USUAL_CV: f64 = 0.7;
 /// The 90th percentile of a normal distribution, in standard deviations.
 const P90_DEVIATIONS: f64 = 1.2816;
 
+/// The length of a scenario with no history.
+const STEADY_SECONDS: u64 = 600;
+
+/// What a decision does not say of its workload. Times are in seconds before now, newest first.
+#[derive(Default)]
+pub struct Recollection {
+    pub policy: Policy,
+    /// From outside its application. Without any, the scenario has the present load.
+    pub load: Vec<(u64, f64)>,
+    pub replicas: Vec<(u64, u32)>,
+}
+
 /// The application under `entry`, which may be left out where only one workload takes outside load under an SLO.
-pub fn scenario_yaml(decisions: &[Decision], entry: Option<&str>) -> Result<String, String> {
+pub fn scenario_yaml(
+    decisions: &[Decision],
+    entry: Option<&str>,
+    recall: impl Fn(&WorkloadId) -> Recollection,
+) -> Result<String, String> {
     let graph = Graph(decisions.iter().map(|decision| (&decision.workload, decision)).collect());
     let under_slo: Vec<&Decision> = decisions.iter().filter(|it| !it.evidence.slos.is_empty()).collect();
     let behind_an_slo: IndexSet<_> =
@@ -24,7 +42,7 @@ pub fn scenario_yaml(decisions: &[Decision], entry: Option<&str>) -> Result<Stri
         let names: Vec<_> = under_slo.iter().take(20).map(|decision| decision.workload.to_string()).collect();
         return Err(match names.is_empty() {
             true => "no workload has an SLO".into(),
-            false => format!("choose one `--entry` among the workloads with an SLO: {}", names.join(", ")),
+            false => format!("name the entry, one of the workloads with an SLO: {}", names.join(", ")),
         });
     };
 
@@ -40,6 +58,9 @@ pub fn scenario_yaml(decisions: &[Decision], entry: Option<&str>) -> Result<Stri
         format!("{:?}", if is_one_namespace { id.name.to_string() } else { id.to_string() })
     };
 
+    let Recollection { policy, load, .. } = recall(&first.workload);
+    let span = load.last().map_or(0, |(ago, _)| *ago);
+    let first_load_share = load.last().zip(load.first()).map_or(1.0, |(then, now)| then.1 / now.1.max(1.0));
     let mut targets = Vec::new();
     for entry in entries {
         let from_member = |id: &&WorkloadId| {
@@ -54,25 +75,52 @@ pub fn scenario_yaml(decisions: &[Decision], entry: Option<&str>) -> Result<Stri
         targets.extend(slos.max_by(|a, b| a.percentile.total_cmp(&b.percentile)).map(|slo| {
             let (service, percentile, latency) =
                 (name(&entry.workload), slo.percentile, slo.latency.as_micros());
+            let load = load_over(span, &recall(&entry.workload).load, outside);
             [
                 format!("slo: {{service: {service}, percentile: {percentile}, latency: {latency}us}}"),
-                format!("load: {{rps: {outside:.2}}}"),
+                format!("load: {load}"),
             ]
         }));
     }
     let further: Vec<_> = targets[1..].iter().map(|keys| format!("{{{}}}", keys.join(", "))).collect();
-    let mut yaml =
-        format!("duration: 10m\n{}\nentries: [{}]\nservices:\n", targets[0].join("\n"), further.join(", "));
+    let mut yaml = format!(
+        "duration: {}s\npriority: {}\n{}\nentries: [{}]\nservices:\n",
+        if span > 0 { span } else { STEADY_SECONDS },
+        format!("{:?}", policy.priority).to_lowercase(),
+        targets[0].join("\n"),
+        further.join(", "),
+    );
     for id in members {
         let decision = graph.0[id];
         let pod = pod(&decision.evidence)
             .ok_or_else(|| format!("the scaler has not yet learned the capacity of {id}"))?;
         let calls: Vec<_> = graph.calls(id).collect();
-        let (replicas, steps) = (decision.replicas.max(1), steps(&calls, name));
-        write!(yaml, "  {}:\n{pod}    replicas: {{initial: {replicas}}}\n    calls: [{steps}]\n", name(id))
-            .ok();
+        let (replicas, steps) =
+            (replicas(decision, &recall(id), span, first_load_share), steps(&calls, name));
+        write!(yaml, "  {}:\n{pod}    replicas: {replicas}\n    calls: [{steps}]\n", name(id)).ok();
     }
     Ok(yaml)
+}
+
+fn load_over(span: u64, history: &[(u64, f64)], present: f64) -> String {
+    let within = history.iter().rev().filter_map(|(ago, rate)| Some((span.checked_sub(*ago)?, rate)));
+    let points: Vec<_> = within.map(|(second, rate)| format!("[{second}, {rate:.2}]")).collect();
+    if points.is_empty() {
+        return format!("{{rps: {present:.2}}}");
+    }
+    let lines: Vec<_> = points.chunks(6).map(|line| line.join(", ")).collect();
+    format!("{{points: [\n    {}]}}", lines.join(",\n    "))
+}
+
+/// Counts are remembered for less long than load. Before that, they are taken to have followed it.
+fn replicas(decision: &Decision, past: &Recollection, span: u64, first_load_share: f64) -> String {
+    let seen = past.replicas.iter().find(|(ago, _)| *ago >= span).filter(|_| span > 0);
+    let guess = (f64::from(decision.replicas) * first_load_share).ceil() as u32;
+    let initial = seen.map_or(guess, |(_, replicas)| *replicas).clamp(1, limits::REPLICAS);
+    let max = past.policy.max_replicas.unwrap_or(Policy::DEFAULT_MAX_REPLICAS.max(initial));
+    let min = past.policy.min_replicas.unwrap_or(Policy::DEFAULT_MIN_REPLICAS.min(initial).min(max));
+    let [min, max] = [min, max.max(min)].map(|bound| bound.min(limits::REPLICAS));
+    format!("{{initial: {}, min: {min}, max: {max}}}", initial.clamp(min, max))
 }
 
 struct Graph<'a>(std::collections::BTreeMap<&'a WorkloadId, &'a Decision>);

@@ -1,47 +1,103 @@
-//! A small line chart, with both axes from their first value to their last.
+//! A small line chart, whose vertical axis starts at zero.
 
 use maud::{Markup, html};
 
-const SIZE: (f64, f64) = (540.0, 170.0);
+const SIZE: (f64, f64) = (560.0, 170.0);
 const LEFT: f64 = 56.0;
+const RIGHT: f64 = 8.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = 22.0;
+
+pub struct Chart<'a> {
+    pub title: &'a str,
+    /// Shared by all lines, in rising order.
+    pub xs: &'a [f64],
+    pub x_label: fn(f64) -> String,
+    pub y_label: fn(f64) -> String,
+    pub lines: Vec<Line>,
+    /// Marked with a dot and named in the legend, in place of each line's last value.
+    pub spot: Option<(String, f64, f64)>,
+}
 
 pub struct Line {
     pub name: String,
     /// CSS classes.
     pub style: &'static str,
-    /// Evenly spaced. A gap breaks the line.
-    pub values: Vec<Option<f64>>,
+    /// A value holds until the next, as a count does.
+    pub is_stepped: bool,
+    /// A gap breaks the line.
+    pub ys: Vec<Option<f64>>,
 }
 
-pub fn draw(title: &str, [first, last]: [String; 2], label: fn(f64) -> String, lines: &[Line]) -> Markup {
-    let highest = lines.iter().flat_map(|line| line.values.iter().flatten()).copied().fold(0.0, f64::max);
-    // Even, so that half of it is a round number too.
-    let step = 2.0 * 10f64.powf((highest / 2.0).max(1e-4).log10().floor());
-    let top = step * (highest / step).ceil().max(1.0);
-    let height_of = |value: f64| TOP + (1.0 - value / top) * (SIZE.1 - TOP - BOTTOM);
-    let path = |values: &[Option<f64>]| -> String {
-        let gap = (SIZE.0 - LEFT - 4.0) / (values.len().max(2) - 1) as f64;
-        let points = values.iter().enumerate().filter_map(|(index, value)| {
-            let (x, y) = (LEFT + gap * index as f64, height_of((*value)?));
-            let follows_on = index > 0 && values[index - 1].is_some();
-            Some(if follows_on { format!("L{x:.1} {y:.1}") } else { format!("M{x:.1} {y:.1}h0") })
+impl Chart<'_> {
+    pub fn draw(&self) -> Markup {
+        let (first, last) = (self.xs.first().copied().unwrap_or(0.0), self.xs.last().copied().unwrap_or(0.0));
+        let top = round_up(
+            self.lines.iter().flat_map(|line| line.ys.iter().flatten()).copied().fold(0.0, f64::max),
+        );
+        let across = |x: f64| LEFT + (x - first) / (last - first).max(1e-9) * (SIZE.0 - LEFT - RIGHT);
+        let up = |y: f64| TOP + (1.0 - y / top) * (SIZE.1 - TOP - BOTTOM);
+        let strip = (SIZE.0 - LEFT - RIGHT) / self.xs.len().saturating_sub(1).max(1) as f64;
+        let summary = format!("{}: {}", self.title, self.reading(self.xs.len().wrapping_sub(1)));
+        html! { figure.chart {
+            figcaption {
+                b { (self.title) }
+                @for line in &self.lines { span class=(line.style) {
+                    i {} (line.name)
+                    @if let (None, Some(Some(y))) = (&self.spot, line.ys.last()) { " " ((self.y_label)(*y)) }
+                } }
+                @if let Some((name, ..)) = &self.spot { span.busy { "● " (name) } }
+            }
+            svg viewBox={ "0 0 " (SIZE.0) " " (SIZE.1) } role="img" aria-label=(summary) {
+                @for y in [0.0, top / 2.0, top] {
+                    path.rule d={ "M" (LEFT) " " (up(y)) "H" (SIZE.0 - RIGHT) } {}
+                    text x=(LEFT - 6.0) y=(up(y) + 4.0) text-anchor="end" { ((self.y_label)(y)) }
+                }
+                @for (x, anchor) in [(first, "start"), (first.midpoint(last), "middle"), (last, "end")] {
+                    @if last > first { text x=(across(x)) y=(SIZE.1 - 4.0) text-anchor=(anchor) { ((self.x_label)(x)) } }
+                }
+                @for line in self.lines.iter().rev() { path class=(line.style) d=(line.path(self.xs, across, up)) {} }
+                @if let Some((_, x, y)) = self.spot { circle.busy cx=(across(x)) cy=(up(y)) r="5" {} }
+                @for (index, &x) in self.xs.iter().enumerate() {
+                    rect.strip x=(format!("{:.1}", across(x) - strip / 2.0)) y=(TOP) width=(format!("{strip:.1}")) height=(SIZE.1 - TOP - BOTTOM) {
+                        title { (self.reading(index)) }
+                    }
+                }
+            }
+        } }
+    }
+
+    fn reading(&self, index: usize) -> String {
+        let values = self
+            .lines
+            .iter()
+            .filter_map(|line| Some(format!("{} {}", line.name, (self.y_label)((*line.ys.get(index)?)?))));
+        self.xs
+            .get(index)
+            .map(|&x| (self.x_label)(x))
+            .into_iter()
+            .chain(values)
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+}
+
+impl Line {
+    fn path(&self, xs: &[f64], across: impl Fn(f64) -> f64, up: impl Fn(f64) -> f64) -> String {
+        let points = xs.iter().zip(&self.ys).enumerate().filter_map(|(index, (&x, &y))| {
+            let (x, y) = (across(x), up(y?));
+            Some(match (index > 0 && self.ys[index - 1].is_some(), self.is_stepped) {
+                (false, _) => format!("M{x:.1} {y:.1}h0"),
+                (true, false) => format!("L{x:.1} {y:.1}"),
+                (true, true) => format!("H{x:.1}V{y:.1}"),
+            })
         });
         points.collect()
-    };
-    html! {
-        figure {
-            figcaption { b { (title) } @for line in lines { span class=(line.style) { @if line.style.contains("dashed") { "╌ " } @else { "— " } (line.name) } } }
-            svg viewBox={ "0 0 " (SIZE.0) " " (SIZE.1) } role="img" aria-label=(title) {
-                @for value in [0.0, top / 2.0, top] {
-                    path.rule d={ "M" (LEFT) " " (height_of(value)) "H" (SIZE.0) } {}
-                    text x=(LEFT - 6.0) y=(height_of(value) + 4.0) text-anchor="end" { (label(value)) }
-                }
-                @for line in lines { path class=(line.style) d=(path(&line.values)) {} }
-                text x=(LEFT) y=(SIZE.1 - 4.0) { (first) }
-                text x=(SIZE.0) y=(SIZE.1 - 4.0) text-anchor="end" { (last) }
-            }
-        }
     }
+}
+
+/// The next number up whose half is round too.
+fn round_up(value: f64) -> f64 {
+    let step = 2.0 * 10f64.powf((value / 2.0).max(1e-4).log10().floor());
+    if value > 0.0 { step * (value / step).ceil().max(1.0) } else { 2.0 }
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::{Selection, say};
-use crate::connection::cause;
+use crate::connection::{cause, status_code};
 use crate::insight::Fault;
 use crate::output::{Format, print_json};
 
@@ -15,7 +15,11 @@ pub async fn execute(selection: Selection) -> anyhow::Result<ExitCode> {
         anyhow::Ok(faults)
     };
     let faults = found.await.unwrap_or_else(|error| {
-        let fix = "see its pods and their logs, which name any missing permission".into();
+        let fix = match status_code(&error) {
+            Some(401 | 403) => "ask for that right, or check your kubeconfig's credentials",
+            _ => "run `kubectl -n meshscale-system logs -l app.kubernetes.io/name=meshscale`, which names any right that it lacks",
+        }
+        .into();
         vec![Fault { namespace: None, subject: "the scaler".into(), cause: cause(&error), fix }]
     });
     if selection.output == Format::Json {

@@ -1,11 +1,19 @@
 //! `meshscale explain`.
 
 use anyhow::{bail, ensure};
+use k8s_openapi::api::core::v1::Event;
+use kube::Api;
+use kube::api::ListParams;
+use meshscale_core::Time;
 
 use super::say;
-use crate::insight::{Detail, clock};
+use crate::connection::within;
+use crate::insight::{Detail, Row, clock, estimate};
 use crate::output::{Format, print_json};
-use crate::remote::RemoteArgs;
+use crate::remote::{Remote, RemoteArgs, TIMEOUT};
+use crate::watch::to_time;
+
+const SHOWN_CHANGES: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,8 +41,10 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
     let detail = match &found[..] {
         [detail] => detail,
         [] => bail!(
-            "the scaler sees no workload {name} in {}; it may be off, or in another namespace",
-            remote.namespace
+            "the scaler sees no workload {} in {}; {}",
+            args.name,
+            remote.namespace,
+            hint(&remote, name).await?
         ),
         [first, ..] => bail!("several kinds have that name; write {}/{name}", first.row.workload.kind),
     };
@@ -42,17 +52,38 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         return print_json(detail);
     }
     let id = &detail.row.workload;
-    say(format!("{} {id} is {:?}.\n{}.\n", id.kind, detail.row.state, detail.decision))?;
-    for (name, fact) in detail.facts() {
+    say(format!("{} {id}: {}", id.kind, detail.row.state))?;
+    say(format!("{}.\n", detail.decision))?;
+    let trouble =
+        detail.row.trouble.clone().filter(|_| detail.problems.is_empty()).map(|text| ("Trouble", text));
+    for (name, fact) in trouble.into_iter().chain(detail.facts()) {
         say(format!("  {name:<15}{fact}"))?;
     }
-    say(if detail.changes.is_empty() {
-        "\nThis leader has decided on no change; older ones are in the Events."
-    } else {
-        "\nLatest changes:"
-    })?;
-    Ok(detail
-        .changes
-        .iter()
-        .try_for_each(|change| say(format!("  {}  {}", clock(change.at), change.text)))?)
+    estimate([&detail.row]).map_or(Ok(()), |estimate| say(format!("\n{estimate}")))?;
+    let own = detail.changes.iter().map(|change| (change.at, change.text.clone()));
+    let changes: Vec<_> = own.chain(earlier_changes(&remote, detail).await).take(SHOWN_CHANGES).collect();
+    say(if changes.is_empty() { "\nNo recent change." } else { "\nLatest changes:" })?;
+    Ok(changes.iter().try_for_each(|(at, text)| say(format!("  {}  {text}", clock(*at))))?)
+}
+
+async fn hint(remote: &Remote, name: &str) -> anyhow::Result<String> {
+    let rows: Vec<Row> = remote.get("/api/v1/status").await?;
+    Ok(match rows.iter().map(|row| &row.workload).find(|id| *id.name == *name) {
+        Some(id) => format!("try `meshscale explain -n {} {}/{name}`", id.namespace, id.kind.to_lowercase()),
+        None => "check the name, and that its mode is not off".into(),
+    })
+}
+
+/// Those of earlier leaders, newest first, if the user may read Events.
+async fn earlier_changes(remote: &Remote, detail: &Detail) -> Vec<(Time, String)> {
+    let (id, leader_began) = (&detail.row.workload, detail.samples.first().map(|sample| sample.at));
+    let known_from = detail.changes.last().map(|change| change.at).into_iter().chain(leader_began).min();
+    let fields = format!("reason=Scaled,involvedObject.kind={},involvedObject.name={}", id.kind, id.name);
+    let api = Api::<Event>::namespaced(remote.client.clone(), &id.namespace);
+    let events = within(TIMEOUT, api.list(&ListParams::default().fields(&fields))).await;
+    let changes =
+        events.into_iter().flatten().filter_map(|event| Some((to_time(event.event_time?.0), event.message?)));
+    let mut changes: Vec<_> = changes.filter(|(at, _)| Some(*at) < known_from).collect();
+    changes.sort_by_key(|(at, _)| std::cmp::Reverse(*at));
+    changes
 }

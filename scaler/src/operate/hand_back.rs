@@ -1,5 +1,6 @@
 //! `meshscale hand-back`. A workload with an HPA is only advised, so applying these is the whole hand-over.
 
+use meshscale_core::{Decision, Reason};
 use serde_json::{Value, json};
 
 use super::{Selection, say};
@@ -32,20 +33,45 @@ pub async fn execute(selection: Selection) -> anyhow::Result<()> {
     }
 }
 
-/// Its CPU target is the use at which the present count keeps the SLO. Where that is not known, the
-/// present count becomes its floor, so that the change cannot cost capacity.
+/// The CPU use, in percent, at which an HPA keeps the present count, if load is what set that count.
+fn use_that_holds(detail: &Detail) -> Option<f64> {
+    let Decision { reason, hold, replicas, .. } = &detail.decision;
+    let is_set_by_load = matches!(reason, Reason::Load | Reason::HurtBefore { .. } | Reason::Settled)
+        && hold.is_none()
+        && *replicas > detail.bounds().0;
+    detail.cpu_utilisation.filter(|_| is_set_by_load).map(|share| (100.0 * share).floor().max(1.0))
+}
+
+/// The CPU use, in percent, of a pod at half of its learned capacity. The use of a nearly idle workload
+/// would be no target: the HPA would multiply it at the first traffic.
+fn use_at_half_capacity(detail: &Detail) -> Option<f64> {
+    let evidence = &detail.decision.evidence;
+    let busy_share = detail.row.rate? / (evidence.capacity_per_pod? * f64::from(evidence.ready));
+    let percent = 100.0 * detail.cpu_utilisation? * (0.5 / busy_share).max(1.0);
+    percent.is_finite().then(|| percent.floor().clamp(1.0, USUAL_CPU_PERCENT))
+}
+
+/// Where no target is known to keep the present count, that count is its floor, so no capacity is lost.
 fn autoscaler(detail: &Detail) -> Value {
     let (id, (min, max), replicas) = (&detail.row.workload, detail.bounds(), detail.row.replicas.max(1));
-    let percent = detail.cpu_utilisation.map(|share| (100.0 * share).floor().max(1.0));
-    let target =
-        json!({"type": "Utilization", "averageUtilization": percent.unwrap_or(USUAL_CPU_PERCENT) as u32});
+    let holding = use_that_holds(detail);
+    let percent = holding.or_else(|| use_at_half_capacity(detail)).unwrap_or(USUAL_CPU_PERCENT);
+    if holding.is_none() && replicas > min {
+        eprintln!(
+            "warning: {id}: minReplicas is its present count, {replicas}; lower it once the HPA is tuned"
+        );
+    }
+    if detail.policy.schedule.is_some() {
+        eprintln!("warning: {id}: an HPA cannot follow its schedule");
+    }
+    let target = json!({"type": "Utilization", "averageUtilization": percent as u32});
     json!({
         "apiVersion": "autoscaling/v2",
         "kind": "HorizontalPodAutoscaler",
         "metadata": {"name": id.name, "namespace": id.namespace},
         "spec": {
             "scaleTargetRef": {"apiVersion": detail.api_version, "kind": id.kind, "name": id.name},
-            "minReplicas": if percent.is_some() { min.min(replicas) } else { replicas },
+            "minReplicas": if holding.is_some() { min } else { replicas },
             "maxReplicas": max.max(replicas),
             "metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}],
         },

@@ -28,7 +28,7 @@ pub enum Command {
     Pause(pause::Args),
     /// End a pause
     Resume(Selection),
-    /// Print what was learned of a live application as a scenario, at its present load
+    /// Print what was learned of a live application as a scenario, with the history of its load
     Export(export::Args),
     /// Print HPAs that take over from meshscale when applied
     HandBack(Selection),
@@ -51,6 +51,13 @@ impl Selection {
         self.remote.clone().connect().await
     }
 
+    /// For a command that changes something, where the context's namespace would be a guess.
+    fn require_a_place(&self) -> anyhow::Result<()> {
+        let is_named = self.all_namespaces || self.remote.namespace.is_some();
+        anyhow::ensure!(is_named, "name a namespace with -n, or all with -A");
+        Ok(())
+    }
+
     fn covers(&self, remote: &Remote, namespace: &str) -> bool {
         self.all_namespaces || remote.namespace == namespace
     }
@@ -70,7 +77,11 @@ pub fn execute(command: Command) -> anyhow::Result<ExitCode> {
         }
         Ok(ExitCode::SUCCESS)
     });
-    outcome.map_err(|error| anyhow::Error::msg(crate::connection::cause(&error)))
+    outcome.or_else(|error| match error.downcast_ref::<std::io::Error>() {
+        // As in `meshscale status | head`.
+        Some(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(ExitCode::SUCCESS),
+        _ => Err(anyhow::Error::msg(crate::connection::cause(&error))),
+    })
 }
 
 /// Names in a report come from the cluster's tenants, and must not drive the terminal.

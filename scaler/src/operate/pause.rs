@@ -29,10 +29,7 @@ pub struct Args {
 }
 
 pub async fn pause(Args { selection, shrinking, duration }: Args) -> anyhow::Result<()> {
-    ensure!(
-        selection.all_namespaces || selection.remote.namespace.is_some(),
-        "name a namespace with -n, or all with -A"
-    );
+    selection.require_a_place()?;
     let remote = selection.connect().await?;
     let until = duration.map(|duration| jiff::Timestamp::now().checked_add(duration)).transpose()?;
     let entry = Entry { scope: if shrinking { Pause::Shrinking } else { Pause::AllChanges }, until };
@@ -50,10 +47,7 @@ pub async fn pause(Args { selection, shrinking, duration }: Args) -> anyhow::Res
 
 /// `-A` ends every pause.
 pub async fn resume(selection: Selection) -> anyhow::Result<()> {
-    ensure!(
-        selection.all_namespaces || selection.remote.namespace.is_some(),
-        "name a namespace with -n, or all with -A"
-    );
+    selection.require_a_place()?;
     let remote = selection.connect().await?;
     let data = if selection.all_namespaces { Value::Null } else { json!({&remote.namespace: null}) };
     change(&remote, data, selection.output).await

@@ -28,7 +28,7 @@ pub async fn execute(Args { selection, watch }: Args) -> anyhow::Result<()> {
                 if watch && std::io::stdout().is_terminal() {
                     write!(std::io::stdout(), "{CLEAR_SCREEN}")?;
                 }
-                print(&selection, &remote, rows)?;
+                print(&selection, &remote, rows, watch)?;
             }
             // A change of leader is no reason to stop watching.
             Err(error) if watch => eprintln!("error: {}", crate::connection::cause(&error)),
@@ -41,10 +41,11 @@ pub async fn execute(Args { selection, watch }: Args) -> anyhow::Result<()> {
     }
 }
 
-fn print(selection: &Selection, remote: &Remote, mut rows: Vec<Row>) -> anyhow::Result<()> {
+fn print(selection: &Selection, remote: &Remote, mut rows: Vec<Row>, watch: bool) -> anyhow::Result<()> {
     rows.retain(|row| selection.covers(remote, &row.workload.namespace));
     if selection.output == Format::Json {
-        return print_json(&rows);
+        // While watching, a line for each look lets a reader take them as they come.
+        return if watch { Ok(say(serde_json::to_string(&rows)?)?) } else { print_json(&rows) };
     }
     if rows.is_empty() {
         let place = if selection.all_namespaces {
@@ -75,5 +76,11 @@ fn print(selection: &Selection, remote: &Remote, mut rows: Vec<Row>) -> anyhow::
         column.set_padding((0, 3));
     }
     say(table.trim_fmt())?;
+    let troubled = rows.iter().filter(|row| row.trouble.is_some()).count();
+    if troubled > 0 {
+        say(format!(
+            "\n{troubled} in trouble: `meshscale explain NAME` says why, and `meshscale doctor` has fixes."
+        ))?;
+    }
     Ok(estimate(&rows).map_or(Ok(()), |estimate| say(format!("\n{estimate}")))?)
 }

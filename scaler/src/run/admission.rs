@@ -10,6 +10,7 @@ use crate::watch::Key;
 
 /// For reports that are being read or waiting for the engine.
 const BUDGET_BYTES: usize = 96 << 20;
+const SLOWING_BYTES: usize = BUDGET_BYTES / 4;
 /// What a request holds besides its body.
 const OVERHEAD_BYTES: usize = 6 << 10;
 /// Each report uses this much of its pod's allowance, and as much again for each [`BYTES_PER_SHARE`].
@@ -62,11 +63,6 @@ impl Admission {
         is_within
     }
 
-    /// Seconds between reports to ask of proxies: more as the backlog nears what is refused.
-    pub fn interval_seconds(&self) -> u32 {
-        1 + (self.lock().held * 4 / BUDGET_BYTES) as u32
-    }
-
     pub fn is_idle(&self) -> bool {
         self.lock().held == 0
     }
@@ -77,6 +73,19 @@ impl Admission {
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Ticket<'_> {
+    /// Seconds between reports to ask of its sender: more as the backlog nears what is refused. Each
+    /// other sender counts for no more than this one holds, so a flood slows only whoever sends it.
+    pub fn interval_seconds(&self) -> u32 {
+        let state = self.admission.lock();
+        if state.held < SLOWING_BYTES {
+            return 1;
+        }
+        let own = state.held_by_sender.get(&self.sender).copied().unwrap_or_default();
+        1 + (state.held_by_sender.values().map(|&held| held.min(own)).sum::<usize>() / SLOWING_BYTES) as u32
     }
 }
 
@@ -99,10 +108,13 @@ mod tests {
         let admission = Admission::default();
         let flood: Vec<_> = std::iter::from_fn(|| admission.admit("noisy".into(), 500_000)).collect();
         assert!((BUDGET_BYTES / 3..=BUDGET_BYTES / 2).contains(&(flood.len() * 500_000)));
-        assert!(admission.admit("quiet".into(), 500_000).is_some());
-        assert_eq!(admission.interval_seconds(), 2);
+        assert_eq!(admission.admit("quiet".into(), 500_000).unwrap().interval_seconds(), 1);
+        assert_eq!(flood[0].interval_seconds(), 2);
         drop(flood);
-        assert_eq!(admission.interval_seconds(), 1);
+
+        let crowd: Vec<_> = (0..).map_while(|sender| admission.admit(format!("{sender}"), 500_000)).collect();
+        assert_eq!(crowd[0].interval_seconds(), 4);
+        drop(crowd);
         assert!(admission.is_idle() && admission.lock().held_by_sender.is_empty());
     }
 

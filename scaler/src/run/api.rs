@@ -14,15 +14,15 @@ use serde::{Deserialize, Serialize};
 use super::access::Readable;
 use super::peers::{self, Errand};
 use super::scaler::Scaler;
-use super::{checkup, metrics, summary};
+use super::summary::Summary;
+use super::{checkup, metrics, recollection};
 use crate::dashboard;
-use crate::insight::Row;
 
 /// A read whose caller has been checked, in a form that a follower can pass to the leader.
 #[derive(Serialize, Deserialize)]
 struct Read {
     path: String,
-    is_still: bool,
+    query: String,
     readable: Readable,
 }
 
@@ -59,7 +59,7 @@ async fn scrape(State(scaler): State<Arc<Scaler>>) -> impl IntoResponse {
 async fn read(State(scaler): State<Arc<Scaler>>, uri: Uri, headers: HeaderMap) -> Response {
     let read = match scaler.access.readable(&scaler, &headers).await {
         Ok(readable) => {
-            Read { path: uri.path().into(), is_still: uri.query() == Some(dashboard::STILL), readable }
+            Read { path: uri.path().into(), query: uri.query().unwrap_or_default().into(), readable }
         }
         Err(refusal) => return refusal.into_response(),
     };
@@ -71,37 +71,44 @@ async fn read(State(scaler): State<Arc<Scaler>>, uri: Uri, headers: HeaderMap) -
 
 /// Answers a [`Read`]. `None` unless this replica leads.
 pub async fn answer(scaler: &Scaler, read: &[u8]) -> Option<Response> {
-    let Read { path, is_still, readable } = serde_json::from_slice(read).ok()?;
+    let Read { path, query, readable } = serde_json::from_slice(read).ok()?;
     let (view, decisions) = scaler.view().zip(scaler.decisions())?;
-    let visible = || decisions.iter().filter(|decision| readable.allows(&decision.workload.namespace));
-    let rows = || {
-        let mut rows: Vec<Row> = visible().filter_map(|decision| summary::row(&view, decision)).collect();
-        rows.iter_mut().for_each(|row| row.callees.retain(|callee| readable.allows(&callee.namespace)));
-        rows
-    };
+    let path: Vec<_> = path.split('/').skip(1).collect();
+    if path == ["api", "v1", "faults"] {
+        return Some(Json(checkup::faults(scaler, &view, &decisions, &readable).await).into_response());
+    }
+    // Each round needs this lock too, so it is given up before anything is rendered.
     let history = scaler.history.lock().await;
-    let details = |namespace: &str, name: &str| -> Vec<_> {
-        let named = visible().filter(|it| *it.workload.namespace == *namespace && *it.workload.name == *name);
-        let mut details: Vec<_> =
-            named.filter_map(|it| summary::detail(&view, it, history.0.get(&it.workload))).collect();
-        details.iter_mut().for_each(|it| it.row.callees.retain(|callee| readable.allows(&callee.namespace)));
-        details
-    };
+    let (now, summary) = (
+        scaler.now(),
+        Summary { view: &view, decisions: &decisions, history: &history, readable: &readable },
+    );
     let page = |page: maud::Markup| {
-        ([(CONTENT_SECURITY_POLICY, dashboard::CONTENT_SECURITY_POLICY)], Html(page.into_string()))
+        ([(CONTENT_SECURITY_POLICY, dashboard::content_security_policy())], Html(page.into_string()))
+            .into_response()
     };
-    Some(match path.split('/').skip(1).collect::<Vec<_>>()[..] {
-        [""] => page(dashboard::overview(&rows(), is_still)).into_response(),
-        ["workloads", namespace, name] => {
-            page(dashboard::workload(&details(namespace, name), is_still)).into_response()
-        }
-        ["api", "v1", "workloads"] => Json(visible().collect::<Vec<_>>()).into_response(),
-        ["api", "v1", "workloads", namespace, name] => Json(details(namespace, name)).into_response(),
-        ["api", "v1", "status"] => Json(rows()).into_response(),
-        ["api", "v1", "faults"] => {
-            // Each round needs it, and the checkup waits for the API server.
+    Some(match path[..] {
+        [""] | ["api", "v1", "status"] => {
+            let rows = summary.rows();
             drop(history);
-            Json(checkup::faults(scaler, &view, &decisions, &readable).await).into_response()
+            if path == [""] { page(dashboard::overview(now, &rows)) } else { Json(rows).into_response() }
+        }
+        ["workloads", namespace, name] => {
+            let (details, rows) = (summary.details(namespace, name), summary.rows());
+            drop(history);
+            page(dashboard::workload(now, &details, &rows))
+        }
+        ["api", "v1", "workloads"] => {
+            let visible: Vec<_> =
+                decisions.iter().filter(|it| readable.allows(&it.workload.namespace)).collect();
+            drop(history);
+            Json(visible).into_response()
+        }
+        ["api", "v1", "workloads", namespace, name] => Json(summary.details(namespace, name)).into_response(),
+        ["api", "v1", "scenario"] => {
+            let scenario =
+                recollection::scenario(now, &summary, scaler.engine.lock().await.as_ref()?, &query);
+            scenario.map(Json).map_err(|cause| (StatusCode::UNPROCESSABLE_ENTITY, cause)).into_response()
         }
         _ => StatusCode::NOT_FOUND.into_response(),
     })

@@ -65,7 +65,7 @@ pub struct Args {
     /// Strategy microscaler: the time over which each percentile is taken
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = window)]
     pub microscaler_window: Duration,
-    /// Strategy microscaler: it acts once most windows in this time were outside the SLA band
+    /// Strategy microscaler: the time after latency leaves the SLA band before the band is judged again
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = window)]
     pub microscaler_detection_window: Duration,
 

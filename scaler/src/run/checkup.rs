@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use meshscale_core::{AdviceOnly, Decision, Finding, Hold, Mode, Reason, Workload};
+use meshscale_core::{AdviceOnly, Decision, Finding, Hold, Mode, Pause, Reason, Workload};
 
 use super::access::{Readable, is_allowed};
-use super::scaler::Scaler;
+use super::scaler::{FIELD_MANAGER, Scaler};
 use crate::connection::within;
 use crate::insight::{Fault, bounds};
-use crate::watch::{Source, View};
+use crate::pauses::EVERYWHERE;
+use crate::watch::{Apply, Source, View};
 
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -29,11 +30,29 @@ pub async fn faults(scaler: &Scaler, view: &View, decisions: &[Decision], readab
             table.refusal.iter().for_each(|cause| add(None, "the scaler", (cause.clone(), fix.into())));
         }
         for (class, tally) in scaler.refusals.recent() {
-            let cause =
-                format!("{} reports were refused; the last because {}", tally.count, tally.last_cause);
+            let cause = format!(
+                "reports were refused, {} in all; the last because {}",
+                tally.count, tally.last_cause
+            );
             fix_for_refusals(class)
                 .into_iter()
                 .for_each(|fix| add(None, "the scaler", (cause.clone(), fix.into())));
+        }
+    }
+    if view.is_stale {
+        let cause = "a watch of the cluster is broken, so nothing shrinks";
+        add(None, "the scaler", (cause.into(), "see its log, which names the kind and the cause".into()));
+    }
+    // A pause with an end needs no reminder.
+    let pauses = scaler.pauses.borrow().clone().unwrap_or_default();
+    for (key, entry) in pauses.0.iter().filter(|(_, entry)| entry.until.is_none()) {
+        let what = if entry.scope == Pause::Shrinking { "shrinking is" } else { "all changes are" };
+        let cause = format!("{what} paused with no end");
+        if key == EVERYWHERE {
+            add(None, "Every namespace", (cause, "run `meshscale resume -A`".into()));
+        } else if readable.allows(key) {
+            let fix = format!("run `meshscale resume -n {key}`");
+            add(Some(key.as_str().into()), &format!("Namespace {key}"), (cause, fix));
         }
     }
     for (namespace, problems) in view.namespace_problems.iter().filter(|(name, _)| readable.allows(name)) {
@@ -114,8 +133,13 @@ fn of_workload(decision: &Decision, workload: &Workload, source: &Source) -> Vec
     if let Some(rival) = workload.rival.as_ref().filter(|_| is_wanted) {
         advice.push((
             format!("{rival} also controls it, so it is only advised"),
-            take_over(rival, workload, source),
+            take_over(rival, decision, workload, source),
         ));
+    }
+    let may_act = decision.advice_only.is_none() || workload.rival.is_some() && is_wanted;
+    if let Some(apply) = source.replicas_applied.filter(|_| may_act) {
+        let cause = "its manifest sets spec.replicas: each apply resets the count, and dropping the field resets it to 1";
+        advice.push((cause.into(), let_go_of_replicas(apply, decision, source)));
     }
     if decision.advice_only == Some(AdviceOnly::Stateful) && is_wanted {
         advice.push((
@@ -127,7 +151,7 @@ fn of_workload(decision: &Decision, workload: &Workload, source: &Source) -> Vec
         (&decision.hold, workload.policy.mode)
     {
         advice.push((
-            format!("it needs {} replicas, but {hold}", decision.wanted),
+            format!("it needs more replicas than {}, but {hold}", decision.target),
             "raise that bound, or loosen the SLO".into(),
         ));
     }
@@ -136,16 +160,41 @@ fn of_workload(decision: &Decision, workload: &Workload, source: &Source) -> Vec
     advice
 }
 
-fn take_over(rival: &str, workload: &Workload, source: &Source) -> String {
+fn take_over(rival: &str, decision: &Decision, workload: &Workload, source: &Source) -> String {
     let Some((theirs_min, theirs_max)) = source.rival_bounds else {
         return format!("to let meshscale act, delete {rival}");
     };
-    let (min, max) = bounds(&workload.policy);
+    let (id, (min, max)) = (&decision.workload, bounds(&workload.policy));
+    if (min, max) == (theirs_min, theirs_max) {
+        return format!("its bounds are carried over; to let meshscale act, delete {rival}");
+    }
     let warning = (min < theirs_min || max > theirs_max)
         .then(|| format!(". As it stands, taking over would widen its bounds to {min} and {max}"));
     format!(
-        "to take over, annotate it with meshscale.dev/min-replicas={theirs_min} meshscale.dev/max-replicas={theirs_max}, then delete {rival}{}",
+        "to take over, run `kubectl -n {} annotate --overwrite {} {} meshscale.dev/min-replicas={theirs_min} \
+         meshscale.dev/max-replicas={theirs_max}`, then delete {rival}{}",
+        id.namespace,
+        id.kind.to_lowercase(),
+        id.name,
         warning.unwrap_or_default(),
+    )
+}
+
+/// Kubernetes resets a field that its last owner lets go of, so something else must own it first.
+fn let_go_of_replicas(
+    apply: Apply,
+    Decision { workload: id, replicas, .. }: &Decision,
+    source: &Source,
+) -> String {
+    if apply == Apply::ClientSide {
+        return "remove it from the file, and before the next apply run `kubectl apply set-last-applied -f FILE`".into();
+    }
+    let count = serde_json::json!({
+        "apiVersion": source.resource.api_version, "kind": *id.kind,
+        "metadata": {"namespace": *id.namespace, "name": *id.name}, "spec": {"replicas": replicas},
+    });
+    format!(
+        "run `echo '{count}' | kubectl apply --server-side --field-manager={FIELD_MANAGER} -f -`, then remove it from the file"
     )
 }
 

@@ -42,7 +42,7 @@ async fn take(scaler: &Scaler, source: SocketAddr, request: Request) -> Result<R
         .transpose()?;
     let sender =
         identity.as_ref().map_or_else(|| source.ip().to_string(), |identity| identity.namespace.clone());
-    let (body, _ticket) = read_body(scaler, sender, request.into_body()).await?;
+    let (body, ticket) = read_body(scaler, sender, request.into_body()).await?;
     let report = Report::from_bytes(&body)?;
     let pod = pod_of(&report);
 
@@ -64,24 +64,24 @@ async fn take(scaler: &Scaler, source: SocketAddr, request: Request) -> Result<R
         return Err(Refusal::TooOften(shown(&pod)));
     }
 
-    peers::at_leader(scaler, Errand::Report, body, || count(scaler, report.clone()))
+    peers::at_leader(scaler, Errand::Report, body, || count(scaler, report.clone(), &ticket))
         .await
         .ok_or(Refusal::NoLeader)
 }
 
 /// A report that another replica has checked and passed on. `None` unless this one leads.
-pub async fn receive_checked(scaler: &Scaler, body: &[u8]) -> Option<Response> {
+pub async fn receive_checked(scaler: &Scaler, body: &[u8], ticket: &Ticket<'_>) -> Option<Response> {
     match Report::from_bytes(body) {
-        Ok(report) => count(scaler, report).await,
+        Ok(report) => count(scaler, report, ticket).await,
         Err(invalid) => Some(refuse(scaler, &invalid.into())),
     }
 }
 
 /// `None` unless this replica leads.
-async fn count(scaler: &Scaler, report: Report) -> Option<Response> {
+async fn count(scaler: &Scaler, report: Report, ticket: &Ticket<'_>) -> Option<Response> {
     let mut slot = scaler.engine.lock().await;
     let (engine, view) = (slot.as_mut()?, scaler.view()?);
-    let mut reply = Reply { interval_seconds: scaler.admission.interval_seconds(), ..Reply::default() };
+    let mut reply = Reply { interval_seconds: ticket.interval_seconds(), ..Reply::default() };
     let pod = pod_of(&report);
     let Some(known) = view.pods.get(&pod) else {
         return Some(refuse(scaler, &Refusal::UnknownPod(shown(&pod))));

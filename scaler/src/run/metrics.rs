@@ -6,6 +6,7 @@ use meshscale_core::{Decision, Finding, Hold, Workload};
 use prometheus::core::Collector;
 use prometheus::{Gauge, GaugeVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 
+use super::refusal::Refusal;
 use super::scaler::Scaler;
 
 /// Prometheus gives `namespace` to the scaler's own.
@@ -78,6 +79,8 @@ pub fn render(scaler: &Scaler) -> prometheus::Result<String> {
         &["class"],
     )?;
     let refused = registered(&registry, refused)?;
+    // Prometheus sees no rise in a counter that first appears at 1.
+    Refusal::CLASSES.iter().for_each(|class| refused.with_label_values(&[class]).reset());
     for (class, tally) in scaler.refusals.all() {
         refused.with_label_values(&[class]).inc_by(tally.count);
     }

@@ -15,6 +15,7 @@ mod metrics;
 mod notices;
 mod pause_watch;
 mod peers;
+mod recollection;
 mod refusal;
 mod rounds;
 mod scaler;
@@ -42,7 +43,7 @@ use self::args::LogFormat;
 use self::lease::Addresses;
 pub use self::lease::HTTP_ADDRESS;
 use self::scaler::Scaler;
-pub use self::scaler::state_metadata;
+pub use self::scaler::{FIELD_MANAGER, state_metadata};
 pub use self::server::{bind, serve};
 
 /// For each of releasing the Lease and passing on the last reports.

@@ -146,7 +146,7 @@ async fn receive(
     request: Request,
 ) -> Response {
     let (head, body) = request.into_parts();
-    let (body, _ticket) = match intake::read_body(&scaler, format!("peer {}", source.ip()), body).await {
+    let (body, ticket) = match intake::read_body(&scaler, format!("peer {}", source.ip()), body).await {
         Ok(read) => read,
         Err(refusal) => return intake::refuse(&scaler, &refusal),
     };
@@ -154,7 +154,7 @@ async fn receive(
         return intake::refuse(&scaler, &super::refusal::Refusal::NotAPeer);
     }
     let answer = match errand {
-        Errand::Report => intake::receive_checked(&scaler, &body).await,
+        Errand::Report => intake::receive_checked(&scaler, &body, &ticket).await,
         Errand::Read => api::answer(&scaler, &body).await,
     };
     answer.unwrap_or_else(|| StatusCode::MISDIRECTED_REQUEST.into_response())

@@ -40,6 +40,22 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// Every name that [`Self::class`] gives.
+    pub const CLASSES: [&str; 12] = [
+        "too_large",
+        "invalid",
+        "incomplete",
+        "no_proxy",
+        "no_identity",
+        "wrong_identity",
+        "not_a_peer",
+        "unknown_pod",
+        "repeated",
+        "too_often",
+        "overloaded",
+        "no_leader",
+    ];
+
     /// A short name, from a fixed set, and the status to answer with.
     pub fn class(&self) -> (&'static str, StatusCode) {
         match self {

@@ -71,7 +71,11 @@ impl Rounds {
             self.writer.write(now, &view, decisions);
             self.notices.tell(now, &view, decisions, &self.events);
         }
-        scaler.history.blocking_lock().record(now, decisions.as_deref().map_or(&[], Vec::as_slice));
+        scaler.history.blocking_lock().record(
+            now,
+            &view.cluster,
+            decisions.as_deref().map_or(&[], Vec::as_slice),
+        );
         scaler.view.send_replace(Some(Arc::new(view)));
         scaler.decisions.send_replace(decisions);
         scaler.admission.forget_rested_pods(now);

@@ -1,64 +1,154 @@
-//! Puts a decision beside what the cluster says of its workload.
+//! Puts each decision beside what the cluster and the history say of its workload.
 
-use meshscale_core::{Decision, Reason, SloStatus, Workload};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::history::Past;
-use crate::insight::{Detail, Row, State};
+use meshscale_core::{Decision, Hold, Mode, Reason, Slo, SloStatus, Workload, WorkloadId};
+
+use super::access::Readable;
+use super::history::{History, Past};
+use crate::insight::{Detail, Row, State, latency};
 use crate::watch::View;
 
-/// `None` if the workload has gone since the decision.
-pub fn row(view: &View, decision: &Decision) -> Option<Row> {
-    let (workload, evidence) = (view.cluster.workloads.get(&decision.workload)?, &decision.evidence);
-    let called = evidence.callees.iter().filter_map(|callee| view.cluster.services.get(&callee.name));
-    let saved = (f64::from(decision.replicas) - f64::from(decision.target)) * evidence.cores_per_pod;
-    Some(Row {
-        workload: decision.workload.clone(),
-        mode: workload.policy.mode,
-        slos: evidence.slos.iter().map(|status| status.slo).collect(),
-        p50: evidence.p50,
-        p90: evidence.p90,
-        service_power: evidence.service_power,
-        rate: evidence.rate,
-        replicas: decision.replicas,
-        target: decision.target,
-        state: state(workload, decision),
-        estimated_cores_saved: (decision.advice_only.is_some() && saved != 0.0).then_some(saved),
-        callees: called.flatten().cloned().collect(),
-    })
+/// A workload shows as failing above this share of errors.
+const FAILING_ABOVE: f64 = 0.05;
+
+/// What one caller may see of the latest round.
+pub struct Summary<'a> {
+    pub view: &'a View,
+    pub decisions: &'a [Decision],
+    pub history: &'a History,
+    pub readable: &'a Readable,
 }
 
-fn state(workload: &Workload, decision: &Decision) -> State {
-    let is_missed = |status: &SloStatus| status.observed > Some(status.slo.latency.as_secs_f64());
-    [
-        (State::BadAnnotation, workload.policy_is_broken),
-        (State::Paused, workload.pause.is_some()),
-        (State::NoData, decision.evidence.rate.is_none()),
-        (State::MissingSlo, decision.evidence.slos.iter().any(is_missed)),
-        (State::Scaling, decision.change().is_some()),
-        (State::NoSlo, decision.reason == Reason::NoSlo),
-        (State::Learning, decision.reason == Reason::Learning),
-        (State::Advising, decision.advice_only.is_some()),
-        (State::Held, decision.hold.is_some()),
-    ]
-    .into_iter()
-    .find_map(|(state, holds)| holds.then_some(state))
-    .unwrap_or(State::Steady)
-}
+impl<'a> Summary<'a> {
+    pub fn visible(&self) -> impl Iterator<Item = &'a Decision> {
+        self.decisions.iter().filter(|decision| self.readable.allows(&decision.workload.namespace))
+    }
 
-pub fn detail(view: &View, decision: &Decision, past: Option<&Past>) -> Option<Detail> {
-    let id = &decision.workload;
-    let (workload, source) = view.cluster.workloads.get(id).zip(view.sources.get(id))?;
-    let problems =
-        source.problems.iter().chain(view.namespace_problems.get(&id.namespace).into_iter().flatten());
-    let requested = workload.cores_per_pod * f64::from(decision.evidence.ready);
-    Some(Detail {
-        row: row(view, decision)?,
-        api_version: source.resource.api_version.clone(),
-        policy: workload.policy.clone(),
-        decision: decision.clone(),
-        problems: problems.map(ToString::to_string).collect(),
-        cpu_utilisation: workload.cores_used.filter(|_| requested > 0.0).map(|used| used / requested),
-        changes: past.iter().flat_map(|past| past.changes.iter().cloned()).collect(),
-        samples: past.iter().flat_map(|past| past.samples.iter().copied()).collect(),
-    })
+    pub fn rows(&self) -> Vec<Row> {
+        self.visible().filter_map(|decision| self.row(decision)).collect()
+    }
+
+    /// Several kinds may share a name.
+    pub fn details(&self, namespace: &str, name: &str) -> Vec<Detail> {
+        let named =
+            self.visible().filter(|it| *it.workload.namespace == *namespace && *it.workload.name == *name);
+        named.filter_map(|decision| self.detail(decision)).collect()
+    }
+
+    /// `None` if the workload has gone since the decision.
+    fn row(&self, decision: &Decision) -> Option<Row> {
+        let (id, evidence) = (&decision.workload, &decision.evidence);
+        let (workload, past) = (self.view.cluster.workloads.get(id)?, self.history.0.get(id));
+        let rates = past.and_then(Past::rates);
+        let (state, trouble) = self.state(workload, decision, rates);
+        let called =
+            evidence.callees.iter().filter_map(|callee| self.view.cluster.services.get(&callee.name));
+        Some(Row {
+            workload: id.clone(),
+            mode: workload.policy.mode,
+            slos: evidence.slos.iter().map(|status| status.slo).collect(),
+            p50: evidence.p50,
+            p90: evidence.p90,
+            service_power: evidence.service_power,
+            rate: rates.map(|[rate, _]| rate),
+            ready: evidence.ready,
+            replicas: decision.replicas,
+            target: decision.target,
+            state,
+            trouble,
+            estimated_saving: past.and_then(|past| past.saving),
+            callees: called
+                .flatten()
+                .filter(|callee| self.readable.allows(&callee.namespace))
+                .cloned()
+                .collect(),
+        })
+    }
+
+    /// With what is wrong, if it needs an operator.
+    fn state(
+        &self,
+        workload: &Workload,
+        decision: &Decision,
+        rates: Option<[f64; 2]>,
+    ) -> (State, Option<String>) {
+        let is_wanted = decision.reason != Reason::NoSlo;
+        let missed = decision.evidence.slos.iter().find_map(|SloStatus { slo, observed }| {
+            let observed = observed.filter(|&seconds| seconds > slo.latency.as_secs_f64())?;
+            Some(format!("p{} is {}, against {:?}", slo.percentile, latency(observed), slo.latency))
+        });
+        let failing = rates.filter(|[rate, errors]| *errors > (FAILING_ABOVE * rate).max(0.2));
+        let failing = failing
+            .map(|[rate, errors]| format!("{:.0}% of its requests fail", 100.0 * errors / rate.max(errors)));
+        let finding = decision.findings.first().filter(|_| is_wanted).map(ToString::to_string);
+        let with_cause = |text: String| finding.iter().fold(text, |text, cause| format!("{text}; {cause}"));
+        let is_expected = (!workload.policy.slos.is_empty() || is_wanted) && decision.replicas > 0;
+        let bound =
+            decision.hold.as_ref().filter(|hold| matches!(hold, Hold::MaxReplicas | Hold::CoreBudget));
+        let bound = bound.map(|hold| format!("it needs more replicas than {}, but {hold}", decision.target));
+        let is_acting = workload.policy.mode == Mode::Auto && decision.advice_only.is_none();
+        let is_scaling =
+            decision.change().is_some() || is_acting && decision.evidence.ready < decision.replicas;
+
+        let trouble = |text: Option<String>| text.map(Some);
+        let plain = |holds: bool| holds.then_some(None);
+        [
+            (State::BadAnnotation, trouble(self.problems(&decision.workload).next())),
+            (State::Failing, trouble(failing.map(with_cause))),
+            (State::OverSlo, trouble(missed.map(with_cause))),
+            (State::Paused, plain(workload.pause.is_some())),
+            (State::NoData, rates.is_none().then(|| is_expected.then(|| "none of its pods reports".into()))),
+            (State::Degraded, trouble(finding.clone())),
+            (State::NoSlo, plain(!is_wanted)),
+            (State::AtBound, trouble(bound)),
+            (State::Scaling, plain(is_scaling)),
+            (State::Learning, plain(decision.reason == Reason::Learning)),
+            (State::Advising, plain(!is_acting)),
+            (State::Held, plain(decision.hold.as_ref().is_some_and(|hold| *hold != Hold::MinReplicas))),
+        ]
+        .into_iter()
+        .find_map(|(state, trouble)| Some((state, trouble?)))
+        .unwrap_or((State::Steady, None))
+    }
+
+    fn problems(&self, id: &WorkloadId) -> impl Iterator<Item = String> {
+        let own = self.view.sources.get(id).map(|source| &source.problems);
+        own.into_iter()
+            .chain(self.view.namespace_problems.get(&id.namespace))
+            .flatten()
+            .map(ToString::to_string)
+    }
+
+    fn detail(&self, decision: &Decision) -> Option<Detail> {
+        let (id, past) = (&decision.workload, self.history.0.get(&decision.workload));
+        let (workload, source) = self.view.cluster.workloads.get(id).zip(self.view.sources.get(id))?;
+        let requested = workload.cores_per_pod * f64::from(decision.evidence.ready);
+        Some(Detail {
+            row: self.row(decision)?,
+            api_version: source.resource.api_version.clone(),
+            policy: workload.policy.clone(),
+            decision: decision.clone(),
+            problems: self.problems(id).collect(),
+            serves: self.slos_upstream(id),
+            cpu_utilisation: workload.cores_used.filter(|_| requested > 0.0).map(|used| used / requested),
+            changes: past.iter().flat_map(|past| past.changes.iter().cloned()).collect(),
+            samples: past.iter().flat_map(|past| past.samples.iter().copied()).collect(),
+        })
+    }
+
+    fn slos_upstream(&self, id: &WorkloadId) -> Vec<(WorkloadId, Slo)> {
+        let mut callers = BTreeMap::<_, Vec<_>>::new();
+        for caller in self.visible() {
+            caller.evidence.calls.iter().for_each(|call| callers.entry(&call.to).or_default().push(caller));
+        }
+        let (mut seen, mut waiting, mut slos) = (BTreeSet::from([id]), vec![id], Vec::new());
+        while let Some(callee) = waiting.pop() {
+            for caller in callers.get(callee).into_iter().flatten().filter(|it| seen.insert(&it.workload)) {
+                slos.extend(caller.evidence.slos.iter().map(|status| (caller.workload.clone(), status.slo)));
+                waiting.push(&caller.workload);
+            }
+        }
+        slos
+    }
 }

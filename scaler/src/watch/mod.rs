@@ -27,7 +27,7 @@ use self::follow::Follower;
 pub use self::index::{Index, Key};
 use self::index::{Table, TableState};
 use self::objects::Object;
-pub use self::objects::to_time;
+pub use self::objects::{Apply, to_time};
 pub use self::view::{Source, ValidPolicies, View};
 use crate::connection::{cause, within};
 

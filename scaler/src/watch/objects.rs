@@ -5,12 +5,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::{DynamicObject, ObjectMeta};
 use meshscale_core::policy::{Annotations, Place, cpu_quantity};
 use meshscale_core::{PodState, Time};
 use serde_json::Value;
 
 use super::budget::Budget;
+use crate::run::FIELD_MANAGER;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -69,9 +71,17 @@ pub struct Scalable {
     pub is_stateful: bool,
     pub has_outdated_pods: bool,
     pub last_writer: Option<String>,
+    /// How a manifest that sets its replicas was applied, if one was.
+    pub replicas_applied: Option<Apply>,
     /// Its pod template's, which stand in while it has no pods.
     pub labels: Labels,
     pub cores: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Apply {
+    ClientSide,
+    ServerSide,
 }
 
 pub fn namespace(object: DynamicObject) -> Option<Object> {
@@ -156,7 +166,16 @@ pub fn scalable(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<O
     let writers = metadata.managed_fields.iter().flatten().filter(|entry| {
         entry.fields_v1.as_ref().is_some_and(|fields| !fields.0["f:spec"]["f:replicas"].is_null())
     });
+    let last_applied = metadata.annotations.as_ref().and_then(|annotations| {
+        serde_json::from_str::<Value>(annotations.get("kubectl.kubernetes.io/last-applied-configuration")?)
+            .ok()
+    });
+    let is_applier = |entry: &ManagedFieldsEntry| {
+        entry.operation.as_deref() == Some("Apply") && entry.manager.as_deref() != Some(FIELD_MANAGER)
+    };
+    let client_side = last_applied.and_then(|it| count(&it["spec"]["replicas"])).map(|_| Apply::ClientSide);
     Some(Object::Scalable(Box::new(Scalable {
+        replicas_applied: writers.clone().any(is_applier).then_some(Apply::ServerSide).or(client_side),
         owner: controller(&metadata),
         generation: metadata.generation.unwrap_or_default(),
         replicas: count(&spec["replicas"]).unwrap_or_default(),

@@ -39,6 +39,7 @@ pub struct Source {
     pub has_proxy: bool,
     /// Those of an HPA that targets it.
     pub rival_bounds: Option<(u32, u32)>,
+    pub replicas_applied: Option<objects::Apply>,
 }
 
 pub struct PodIdentity {
@@ -100,6 +101,7 @@ impl View {
                 problems,
                 has_proxy: members.pods.iter().any(|(_, pod)| pod.has_proxy),
                 rival_bounds: None,
+                replicas_applied: object.replicas_applied,
             };
             view.cluster.workloads.insert(id.clone(), workload);
             view.sources.insert(id.clone(), source);

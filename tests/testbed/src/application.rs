@@ -20,6 +20,8 @@ use crate::http::{self, Client};
 /// The images that the stand-in kubelet can run.
 pub const APPLICATION_IMAGE: &str = "meshscale-demo-app";
 pub const GATEWAY_IMAGE: &str = "meshscale-demo-gateway";
+/// A request for this also waits half a second with no worker, as for a database that the mesh cannot see.
+pub const SLOW_PATH: &str = "/slow";
 /// A request that would queue for longer fails instead.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
@@ -32,6 +34,8 @@ pub struct Service {
     pub cv: f64,
     pub workers: usize,
     pub startup_seconds: f64,
+    /// The stand-in scheduler finds no node for its pods beyond this many.
+    pub room: Option<usize>,
     /// Steps in order. The calls of one step are made at once.
     pub calls: Vec<Vec<String>>,
     #[serde(skip)]
@@ -49,6 +53,7 @@ impl Service {
             cv: 0.5,
             workers,
             startup_seconds: 2.0,
+            room: None,
             calls: Vec::new(),
             replicas: 1,
             annotations: BTreeMap::new(),
@@ -116,7 +121,11 @@ impl Service {
         };
         let pod =
             Pod { workers: Mutex::new(workers), calls: self.calls, client: Client::default(), proxy_port };
-        let router = axum::Router::new().route("/healthz", axum::routing::get(())).fallback(handle);
+        let router = axum::Router::new()
+            .route("/healthz", axum::routing::get(()))
+            .route("/events", axum::routing::get(events))
+            .route(SLOW_PATH, axum::routing::get(handle_slowly))
+            .fallback(handle);
         http::listen(port, router.with_state(Arc::new(pod))).await?.await;
         Ok(())
     }
@@ -164,4 +173,26 @@ async fn handle(State(pod): State<Arc<Pod>>) -> StatusCode {
         }
     }
     StatusCode::OK
+}
+
+async fn handle_slowly(pod: State<Arc<Pod>>) -> StatusCode {
+    let status = handle(pod).await;
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    status
+}
+
+/// A stream that lasts until its client leaves.
+async fn events() -> impl axum::response::IntoResponse {
+    let chunks = futures_util::stream::pending::<std::io::Result<&[u8]>>();
+    ([("content-type", "text/event-stream")], axum::body::Body::from_stream(chunks))
+}
+
+/// The application of `make demo`.
+pub fn demo(slo: Duration) -> [Service; 3] {
+    let service = |name, work_millis| Service { startup_seconds: 4.0, ..Service::new(name, work_millis, 2) };
+    [
+        service("front", 15.0).calling(&["cart"]).annotated("slo", &format!("p90 < {}ms", slo.as_millis())),
+        service("cart", 20.0).calling(&["stock"]),
+        service("stock", 30.0),
+    ]
 }

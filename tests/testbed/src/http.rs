@@ -12,6 +12,7 @@ use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use tokio::net::TcpListener;
 
+pub const SIDECAR_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 6);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -19,17 +20,23 @@ pub struct Client(legacy::Client<HttpConnector, Full<Bytes>>);
 
 impl Default for Client {
     fn default() -> Self {
-        Self::speaking(false)
+        Self::new(false, None)
     }
 }
 
 impl Client {
     pub fn http2() -> Self {
-        Self::speaking(true)
+        Self::new(true, None)
     }
 
-    fn speaking(http2: bool) -> Self {
+    /// From the address on which Istio's sidecar delivers requests, which only Linux routes.
+    pub fn sidecar() -> Self {
+        Self::new(false, Some(SIDECAR_ADDRESS))
+    }
+
+    fn new(http2: bool, source: Option<Ipv4Addr>) -> Self {
         let mut connector = HttpConnector::new();
+        connector.set_local_address(source.map(Into::into));
         connector.set_nodelay(true);
         Self(legacy::Client::builder(TokioExecutor::new()).http2_only(http2).build(connector))
     }

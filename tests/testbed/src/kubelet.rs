@@ -16,7 +16,7 @@ use kube::{Api, ResourceExt};
 use meshscale_report::Role;
 use serde_json::json;
 
-use crate::application::{APPLICATION_IMAGE, GATEWAY_IMAGE};
+use crate::application::{APPLICATION_IMAGE, GATEWAY_IMAGE, Service};
 use crate::envoy::{Envoy, Launch};
 use crate::http::Client;
 use crate::istio::{Endpoints, Patches, Proxy};
@@ -119,12 +119,32 @@ impl Worker {
             if pod.metadata.deletion_timestamp.is_some() {
                 self.drain(&pod.name_any()).await;
             } else if spec.node_name.is_none() {
-                self.bind(&pod.name_any()).await;
+                self.schedule(pod, container, pods).await;
             } else {
                 self.run(pod, container).await?;
             }
         }
         self.publish_endpoints()
+    }
+
+    /// Those that are bound keep their places, and the oldest of the rest come next.
+    async fn schedule(&self, pod: &Pod, container: &Container, pods: &[Arc<Pod>]) {
+        let service = container.args.iter().flatten().find_map(|it| serde_json::from_str::<Service>(it).ok());
+        let turn = |pod: &Pod| {
+            let is_waiting = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_none());
+            (is_waiting, pod.creation_timestamp(), pod.name_any())
+        };
+        let ahead = pods
+            .iter()
+            .filter(|it| it.labels().get("app") == pod.labels().get("app") && turn(it) < turn(pod));
+        let ahead = ahead.count();
+        if service.and_then(|service| service.room).is_none_or(|room| ahead < room) {
+            self.bind(&pod.name_any()).await;
+        } else if pod.status.as_ref().is_none_or(|status| status.conditions.is_none()) {
+            let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+            let status = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
+            self.api.patch_status(&pod.name_any(), &PatchParams::default(), &status).await.ok();
+        }
     }
 
     async fn bind(&self, name: &str) {

@@ -4,16 +4,19 @@
 //! Everything listens on loopback, and each part stops its processes and removes its files when dropped.
 
 pub mod application;
+pub mod browser;
 pub mod certificates;
 pub mod chart;
 pub mod collector;
 pub mod control_plane;
+pub mod crowd;
 pub mod envoy;
 pub mod http;
 pub mod istio;
 mod kubelet;
 pub mod load;
 pub mod mesh;
+pub mod operator;
 pub mod process;
 pub mod scaler;
 pub mod tools;

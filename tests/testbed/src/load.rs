@@ -34,9 +34,13 @@ pub struct Load {
 impl Load {
     /// Calls `service` through a proxy's port, `rate` times a second.
     pub fn start(port: u16, service: &str, rate: f64) -> Self {
+        Self::start_on(port, service, "/", rate)
+    }
+
+    pub fn start_on(port: u16, service: &str, path: &'static str, rate: f64) -> Self {
         let (rate, current_rate) = watch::channel(rate);
         let samples = Arc::new(Mutex::new(Vec::new()));
-        let generator = Task::spawn(generate(port, service.into(), current_rate, samples.clone()));
+        let generator = Task::spawn(generate(port, service.into(), path, current_rate, samples.clone()));
         Self { rate, samples, generator }
     }
 
@@ -62,6 +66,7 @@ impl Load {
 async fn generate(
     port: u16,
     service: Arc<str>,
+    path: &'static str,
     mut rate: watch::Receiver<f64>,
     samples: Arc<Mutex<Vec<Sample>>>,
 ) {
@@ -81,7 +86,7 @@ async fn generate(
         tokio::spawn(async move {
             let sent = Instant::now();
             let is_ok =
-                client.call(port, &service, "/").await.is_ok_and(|response| response.status().is_success());
+                client.call(port, &service, path).await.is_ok_and(|response| response.status().is_success());
             samples.lock().expect("no holder panics").push(Sample { sent, latency: sent.elapsed(), is_ok });
         });
     }

@@ -1,4 +1,4 @@
-//! The whole local mesh: a gateway in front of some services, in the namespace `default`.
+//! The whole local mesh: a gateway in front of some services, in one namespace.
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::apps::v1::Deployment;
@@ -21,6 +21,7 @@ const GATEWAY: &str = "gateway";
 pub struct LocalMesh {
     kubelet: Kubelet,
     pub control_plane: ControlPlane,
+    pub namespace: String,
     /// Where every proxy sends its reports.
     pub reports_port: u16,
     pub gateway_port: u16,
@@ -29,12 +30,23 @@ pub struct LocalMesh {
 impl LocalMesh {
     /// Returns once every service answers. Annotations on the namespace are given without their prefix.
     pub async fn start(services: &[Service], namespace_annotations: &[(&str, &str)]) -> Result<Self> {
+        Self::start_in(ControlPlane::start().await?, NAMESPACE, services, namespace_annotations).await
+    }
+
+    pub async fn start_in(
+        control_plane: ControlPlane,
+        namespace: &str,
+        services: &[Service],
+        namespace_annotations: &[(&str, &str)],
+    ) -> Result<Self> {
         let reports_port = free_port()?;
         let patches = Patches::shipped(reports_port)?;
-        let control_plane = ControlPlane::start().await?;
+        if namespace != NAMESPACE {
+            control_plane.create_namespace(namespace).await?;
+        }
         for (key, value) in namespace_annotations {
             control_plane
-                .kubectl(&["annotate", "namespace", NAMESPACE, &format!("meshscale.dev/{key}={value}")])
+                .kubectl(&["annotate", "namespace", namespace, &format!("meshscale.dev/{key}={value}")])
                 .await?;
         }
         let gateway = Service::new(GATEWAY, 0.0, 1).annotated("mode", "recommend");
@@ -42,13 +54,16 @@ impl LocalMesh {
         items.extend(
             services.iter().flat_map(|each| [each.kubernetes_service(), each.deployment(APPLICATION_IMAGE)]),
         );
-        control_plane.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()).await?;
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
+        control_plane
+            .kubectl_with_input(&["create", "--namespace", namespace, "--filename=-"], &list)
+            .await?;
 
-        let pods = Api::namespaced(control_plane.client.clone(), NAMESPACE);
+        let pods = Api::namespaced(control_plane.client.clone(), namespace);
         let kubelet = Kubelet::start(pods, patches, services.iter().map(|service| service.name.clone()));
         let gateway_port =
             eventually("the gateway", async || Ok(kubelet.proxies(GATEWAY)?.pop())).await?.outbound_port;
-        let mesh = Self { kubelet, control_plane, reports_port, gateway_port };
+        let mesh = Self { kubelet, control_plane, namespace: namespace.into(), reports_port, gateway_port };
         for service in services {
             let has_all =
                 async || Ok((mesh.proxies(&service.name)?.len() >= service.replicas as usize).then_some(()));
@@ -98,19 +113,18 @@ impl LocalMesh {
 
     /// The count in a Deployment's spec, from the API server.
     pub async fn replicas(&self, service: &str) -> Result<u32> {
-        let deployment =
-            Api::<Deployment>::namespaced(self.control_plane.client.clone(), NAMESPACE).get(service).await?;
+        let deployment = Api::<Deployment>::namespaced(self.control_plane.client.clone(), &self.namespace)
+            .get(service)
+            .await?;
         Ok(deployment.spec.and_then(|spec| spec.replicas).unwrap_or_default().try_into()?)
     }
 
     /// The scaler's Kubernetes Events, oldest first.
     pub async fn scaler_events(&self) -> Result<Vec<Event>> {
-        let api = Api::<Event>::namespaced(self.control_plane.client.clone(), NAMESPACE);
+        let api = Api::<Event>::namespaced(self.control_plane.client.clone(), &self.namespace);
         let mut events = api.list(&ListParams::default()).await?.items;
-        events.retain(|event| {
-            event.source.as_ref().and_then(|source| source.component.as_deref()) == Some("meshscale")
-        });
-        events.sort_by_key(|event| event.first_timestamp.clone());
+        events.retain(|event| event.reporting_component.as_deref() == Some("meshscale"));
+        events.sort_by_key(|event| event.event_time.clone());
         Ok(events)
     }
 }

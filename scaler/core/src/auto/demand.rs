@@ -19,7 +19,7 @@ const FIXED_HEADROOM: f64 = 1.05;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Source {
-    forecaster: Option<Box<Forecaster>>,
+    pub forecaster: Option<Box<Forecaster>>,
     mean_outside: f64,
     mean_offered: f64,
     /// Its expected load in the last round, which stands in for its calls while it is silent.

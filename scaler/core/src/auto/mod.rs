@@ -40,6 +40,12 @@ pub(crate) struct Memory {
     drain_share: f64,
 }
 
+impl Memory {
+    pub fn outside_load(&self) -> Vec<(Time, f64)> {
+        self.source.forecaster.as_ref().map(|forecaster| forecaster.history()).unwrap_or_default()
+    }
+}
+
 /// What time out of the SLO costs: at 10, 1% of the time costs as much as 10% more cores.
 pub(crate) fn price_of(priority: Priority) -> f64 {
     match priority {

@@ -98,7 +98,8 @@ pub(super) fn propose(
             }
         }
         node.proposal = Proposal {
-            wanted,
+            // Only a bound moves a count that has not been learned, and the safety rules name it.
+            wanted: if reason == Reason::Learning { node.replicas } else { wanted },
             reason,
             planned_rate: Some(demand.planned[member]),
             rate: Some(demand.level[member]),

@@ -135,6 +135,16 @@ impl Forecaster {
         self.level.rate()
     }
 
+    /// Newest first: fine slots as far as they reach, then coarse ones.
+    pub fn history(&self) -> Vec<(Time, f64)> {
+        let oldest = self.fine.series.points().last().map(|(at, _)| at);
+        let is_older = |(at, _): &(Time, f64)| {
+            Some(Time::from_secs(at.as_secs() + calendar::SLOT_SECONDS / 2)) < oldest
+                && self.fine.series.len() == FINE_SLOTS
+        };
+        self.fine.series.points().chain(self.coarse.series.points().filter(is_older)).collect()
+    }
+
     /// Takes a second's rate, and returns the rate to size for under each outlook.
     pub fn advance(&mut self, now: Time, rate: f64, outlooks: &[Outlook]) -> Vec<f64> {
         self.level.add(rate);

@@ -43,6 +43,12 @@ impl<const SLOT_SECONDS: u64, const SLOTS: usize> Series<SLOT_SECONDS, SLOTS> {
         self.slots.iter().skip(slots).map(|&rate| f64::from(rate))
     }
 
+    /// The middle and the mean of each closed slot, newest first.
+    pub fn points(&self) -> impl Iterator<Item = (Time, f64)> {
+        let middle = |slot| Time::from_secs(slot * SLOT_SECONDS + SLOT_SECONDS / 2);
+        (0..self.open_slot).rev().map(middle).zip(self.back(0))
+    }
+
     /// The mean of up to `count` slots, from this far back.
     pub fn mean(&self, back: usize, count: usize) -> Option<f64> {
         let count = count.min(self.len().saturating_sub(back));

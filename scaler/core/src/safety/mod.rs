@@ -82,7 +82,7 @@ fn watch(now: Time, node: &mut Node) {
             .guard
             .writers
             .has_rival()
-            .then(|| Finding::RivalWriter { name: workload.last_writer.clone() }),
+            .then(|| Finding::RivalWriter { name: node.state.guard.writers.last_foreign_writer.clone() }),
     ];
     node.findings.extend(findings.into_iter().flatten());
     node.state.guard.update(now, &signs);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Time;
+use crate::{Time, Workload};
 
 /// A write shows in the cluster's view well within this.
 const WRITE_SHOWS_WITHIN: Duration = Duration::from_secs(30);
@@ -27,13 +27,17 @@ pub(crate) struct Writers {
     written: Option<(u32, Time)>,
     #[serde(skip)]
     foreign_changes: VecDeque<Time>,
+    /// Kept, since the scaler's own answer to a change makes it the last writer.
+    #[serde(skip)]
+    pub last_foreign_writer: Option<String>,
     #[serde(skip)]
     is_acting: bool,
 }
 
 impl Writers {
     /// Takes the count in the cluster's view, and returns the count to work from.
-    pub fn observe(&mut self, now: Time, replicas: u32) -> u32 {
+    pub fn observe(&mut self, now: Time, workload: &Workload) -> u32 {
+        let replicas = workload.replicas;
         self.asked.retain(|&(_, at)| now.is_within(WRITE_SHOWS_WITHIN, at));
         self.written
             .take_if(|&mut (count, at)| count == replicas || !now.is_within(WRITE_SHOWS_WITHIN / 6, at));
@@ -45,6 +49,7 @@ impl Writers {
             } else if self.is_acting {
                 self.written = None;
                 self.scaled_up_by_hand = (replicas > before).then_some((replicas, now));
+                self.last_foreign_writer.clone_from(&workload.last_writer);
                 self.foreign_changes.push_front(now);
                 self.foreign_changes.truncate(RIVAL_CHANGES);
             }

@@ -126,12 +126,13 @@ fn a_plan_from_what_the_scaler_has_learned_is_near_the_plan_from_the_truth() {
     let setup = "auto".parse().unwrap();
     let mut simulation = Simulation::new(&truth, &setup);
     while simulation.step().is_some() {}
-    let yaml = meshscale_sim::learned::scenario_yaml(simulation.decisions(), None).unwrap();
+    let yaml =
+        meshscale_sim::learned::scenario_yaml(simulation.decisions(), None, |_| Default::default()).unwrap();
     let cores = |scenario| plan_for(scenario, 1_500.0).rungs[0].cores;
     assert!(yaml.contains("parallel"), "{yaml}");
     crate::assert_near(cores(&parse(&yaml).unwrap()), cores(&truth), 0.2);
     assert!(
-        meshscale_sim::learned::scenario_yaml(simulation.decisions(), Some("b"))
+        meshscale_sim::learned::scenario_yaml(simulation.decisions(), Some("b"), |_| Default::default())
             .unwrap_err()
             .contains("sim/a")
     );

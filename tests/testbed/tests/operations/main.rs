@@ -1,9 +1,13 @@
-//! The scaler and its chart against a real API server: hand-over, checkpoints, writes and RBAC.
+//! The scaler, its chart and its commands against a real API server, as an operator meets them.
 
 mod availability;
 mod chart;
 mod checkpoints;
 mod commands;
+mod dashboard;
+mod doctor;
+mod manual;
+mod monitoring;
 mod writes;
 
 use std::path::Path;

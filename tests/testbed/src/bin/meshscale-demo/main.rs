@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Parser;
-use meshscale_testbed::application::Service;
+use meshscale_testbed::application::{self, Service};
 use meshscale_testbed::load::{Load, percentile};
 use meshscale_testbed::process::until_interrupted;
 use meshscale_testbed::{LocalMesh, Scaler, tools};
@@ -32,12 +32,7 @@ struct Arguments {
 }
 
 fn services() -> [Service; 3] {
-    let service = |name, work_millis| Service { startup_seconds: 4.0, ..Service::new(name, work_millis, 2) };
-    [
-        service("front", 15.0).calling(&["cart"]).annotated("slo", &format!("p90 < {}ms", SLO.as_millis())),
-        service("cart", 20.0).calling(&["stock"]),
-        service("stock", 30.0),
-    ]
+    application::demo(SLO)
 }
 
 /// One step of the run. Latency is the client's own, and counts are the API server's.

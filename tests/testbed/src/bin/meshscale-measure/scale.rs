@@ -7,18 +7,14 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use futures_util::{StreamExt, TryStreamExt, stream};
-use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
-use meshscale_report::{LocalGauges, Outcome, Recorder, Report};
+use meshscale_report::Report;
 use meshscale_testbed::application::Service;
 use meshscale_testbed::http::Client;
 use meshscale_testbed::load::percentile;
 use meshscale_testbed::process::{Process, free_port, scratch_folder};
-use meshscale_testbed::{ControlPlane, tools};
+use meshscale_testbed::{ControlPlane, crowd, tools};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
-use serde_json::{Value, json};
 
 const PODS_PER_SERVICE: usize = 10;
 /// Each application is a chain of this many services, with an SLO on the first.
@@ -26,21 +22,15 @@ const CHAIN: usize = 10;
 const SERVICES_PER_CONNECTION: usize = 5;
 const WARM_UP: Duration = Duration::from_secs(40);
 const MEASURED: Duration = Duration::from_secs(60);
-const REQUESTS_PER_SECOND: usize = 40;
 /// Linux counts a process's CPU time in these.
 const TICKS_PER_SECOND: f64 = 100.0;
 
 pub async fn measure() -> Result<bool> {
-    let no_workload_controllers = "--controllers=-deployment-controller,-replicaset-controller,-garbage-collector-controller,-disruption-controller";
-    let cluster = ControlPlane::start_with(&[], &[no_workload_controllers]).await?;
+    let cluster = crowd::control_plane().await?;
     println!("  pods  reports/s  cores  peak MiB  round: median  slowest");
     let (mut created, mut is_met) = (0, true);
     for services in [10, 100, 1000] {
-        stream::iter(created..services)
-            .map(|service| create(&cluster, service))
-            .buffer_unordered(8)
-            .try_collect::<()>()
-            .await?;
+        crowd::create_all(&cluster, "default", &(created..services).map(service).collect::<Vec<_>>()).await?;
         created = services;
         is_met &= run(&cluster, services).await?;
     }
@@ -148,76 +138,10 @@ fn read_answer(answers: &mut BufReader<&TcpStream>) -> Result<()> {
     Ok(answers.read_exact(&mut vec![0; length.parse()?])?)
 }
 
-/// Some seconds of one pod's traffic, as reports with no pod or sequence number.
-fn record(service: usize, random: &mut Pcg64) -> Vec<Vec<u8>> {
-    let (mut recorder, mut gauges) = (Recorder::default(), LocalGauges::default());
-    let slot = 1_000_000 / REQUESTS_PER_SECOND as u64;
-    let callee = format!("s{}.default", service + 1);
-    let mut second = |start: u64| {
-        for index in 0..REQUESTS_PER_SECOND as u64 {
-            let mut now = start + index * slot;
-            let request = recorder.request_began(&mut gauges, now);
-            now += random.random_range(500..slot / 2);
-            if !(service + 1).is_multiple_of(CHAIN) {
-                let call = recorder.call_began(&mut gauges, now, &callee);
-                now += random.random_range(500..slot / 2);
-                recorder.call_ended(&mut gauges, now, call, Outcome::Success);
-            }
-            recorder.request_ended(&mut gauges, now, request, Outcome::Success);
-        }
-        Report {
-            namespace: "default".into(),
-            epoch_micros: 1,
-            interval_micros: 1_000_000,
-            ..recorder.flush()
-        }
-        .to_bytes()
-    };
-    (1..=8).map(|start| second(start * 1_000_000)).collect()
+fn service(index: usize) -> Service {
+    crowd::link_of_chain(index, CHAIN).with_replicas(PODS_PER_SERVICE as u32)
 }
 
-/// A Service, a Deployment, a ReplicaSet and ready pods, of about the size that Istio's injection gives them.
-async fn create(cluster: &ControlPlane, index: usize) -> Result<()> {
-    let make = async |group: &str, mut object: Value, owner: Option<&DynamicObject>| {
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(
-            group,
-            "v1",
-            object["kind"].as_str().unwrap_or_default(),
-        ));
-        let api = Api::<DynamicObject>::namespaced_with(cluster.client.clone(), "default", &resource);
-        if let Some(DynamicObject { types: Some(types), metadata, .. }) = owner {
-            let (kind, name, uid) = (&types.kind, &metadata.name, &metadata.uid);
-            object["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": uid, "controller": true}]);
-        }
-        anyhow::Ok((api.create(&PostParams::default(), &serde_json::from_value(object)?).await?, api))
-    };
-    let mut service = Service::new(&format!("s{index}"), 1.0, 1).with_replicas(PODS_PER_SERVICE as u32);
-    if index.is_multiple_of(CHAIN) {
-        service = service.annotated("slo", "p90 < 250ms").annotated("mode", "recommend");
-    }
-    make("", service.kubernetes_service(), None).await?;
-    let mut object = service.deployment("none");
-    let template = &mut object["spec"]["template"];
-    template["spec"]["containers"][0]["env"] =
-        (0..40).map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(40)})).collect();
-    for label in 0..8 {
-        template["metadata"]["labels"][format!("example.com/label-{label}")] = service.name.clone().into();
-    }
-    let mut pod = template.clone();
-    let (deployment, _) = make("apps", object.clone(), None).await?;
-    object["kind"] = "ReplicaSet".into();
-    let (set, _) = make("apps", object, Some(&deployment)).await?;
-    (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
-    let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"});
-    let status = Patch::Merge(json!({"status": {"phase": "Running", "conditions": [ready]}}));
-    for number in 0..PODS_PER_SERVICE {
-        let name = format!("s{index}-{number}");
-        pod["metadata"]["name"] = name.clone().into();
-        make("", pod.clone(), Some(&set))
-            .await?
-            .1
-            .patch_status(&name, &PatchParams::default(), &status)
-            .await?;
-    }
-    Ok(())
+fn record(index: usize, random: &mut Pcg64) -> Vec<Vec<u8>> {
+    crowd::record("default", &service(index), random).iter().map(Report::to_bytes).collect()
 }
