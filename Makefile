@@ -9,8 +9,10 @@ export PATH := $(TOOLS)/rust/bin:$(TOOLS)/kubernetes/bin:$(TOOLS)/helm/bin:$(TOO
 FILTER := -p meshscale-filter --target wasm32-unknown-unknown --profile filter
 
 MODULE := target/wasm32-unknown-unknown/filter/meshscale_filter.wasm
+ON_A_NODE := cargo test --locked --workspace --test node \
+  --config "target.'cfg(all())'.runner = '$(CURDIR)/tests/node.sh'" -- --ignored --nocapture
 
-.PHONY: help demo test lint bench soak filter mesh-config testbed package test-node
+.PHONY: help demo test lint bench soak filter mesh-config testbed package node test-node bench-node
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -54,8 +56,14 @@ package: filter ## Build the binary, the filter, the chart and an OCI image arch
 	deploy/package.sh chart dist/meshscale_filter.wasm dist
 	deploy/package.sh image dist/meshscale dist
 
-test-node: package testbed ## Install the package on a real node, and scale real pods. Needs root
+test-node: node ## Install the package on a real node, and scale and resize real pods. Needs root
+	$(ON_A_NODE) install::
+	$(ON_A_NODE) resize::
+
+bench-node: node ## Time recovery from a surge on a real node, beside the real HPA. Needs root
+	$(ON_A_NODE) surge::in_place
+	$(ON_A_NODE) surge::beside_the_hpa
+
+node: package
 	@tests/node.sh --check
 	@$(INSTALL) kubernetes node envoy-1.40
-	cargo test --locked -p meshscale -p meshscale-testbed --config "target.'cfg(all())'.runner = '$(CURDIR)/tests/node.sh'" \
-	  --test node -- --ignored --nocapture

@@ -2,6 +2,7 @@
 # Runs a command on a throw-away machine for a kubelet: network, mount, pid, UTS and cgroup namespaces of
 # its own, with containerd running and no route out. When the command ends, the kernel ends the rest.
 #   node.sh --check       says what this machine lacks
+#   node.sh --install     installs that from Debian's packages
 #   node.sh COMMAND...    the command finds its scratch folder in MESHSCALE_NODE
 set -euo pipefail
 
@@ -18,9 +19,18 @@ check() {
   for controller in "${controllers[@]}"; do
     [[ -d /sys/fs/cgroup/$controller ]] || fail "a real node needs cgroup v1, with the controller $controller"
   done
-  for tool in containerd ctr runc nft ip busybox /usr/lib/cni/bridge; do
-    command -v "$tool" >/dev/null || fail "$tool is missing. On Debian: apt-get install $packages"
-  done
+  has_tools || fail "a real node needs $packages. On Debian: $0 --install"
+}
+
+has_tools() {
+  type containerd ctr runc nft ip busybox /usr/lib/cni/bridge &>/dev/null
+}
+
+install_tools() {
+  has_tools && return
+  apt-get update -qq
+  # shellcheck disable=SC2086 # one argument for each package
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $packages
 }
 
 # Killed processes leave their cgroups a moment after pid 1 has gone.
@@ -109,8 +119,9 @@ END
 )
 
 case ${1:-} in
-  "") fail "usage: $0 --check | COMMAND..." ;;
+  "") fail "usage: $0 --check | --install | COMMAND..." ;;
   --check) check ;;
+  --install) install_tools ;;
   --inside)
     [[ $$ == 1 ]] || fail "--inside is not for use by hand"
     # As pid 1, this shell hears only the signals that it traps.

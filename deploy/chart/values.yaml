@@ -32,6 +32,16 @@ filter:
   # Namespaces that are watched, but get their filter from another release, or none.
   exclude: []
 
+# One pod on each node, which reads cgroup counters. `meshscale.dev/resize` needs it.
+agent:
+  enabled: false
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {memory: 128Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  priorityClassName: ""
+
 scaler:
   # False leaves only the filter, which reports to the scaler of this name in the release's namespace.
   enabled: true

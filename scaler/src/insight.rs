@@ -77,6 +77,8 @@ pub struct Detail {
     pub serves: Vec<(WorkloadId, Slo)>,
     /// CPU used over CPU requested, where the metrics API gives it.
     pub cpu_utilisation: Option<f64>,
+    /// Pods with other CPU, or less memory, than they were created with.
+    pub resized_pods: usize,
     /// Newest first.
     pub changes: Vec<Change>,
     /// Oldest first.

@@ -1,10 +1,12 @@
 //! The `meshscale` command.
 
+mod agent;
 mod bench;
 mod check;
 mod connection;
 mod dashboard;
 mod insight;
+mod logging;
 mod operate;
 mod output;
 mod pauses;
@@ -32,6 +34,8 @@ struct Cli {
 enum Command {
     /// Run the scaler: take reports, decide and resize
     Run(Box<run::Args>),
+    /// Report what this node's containers use, for resizing in place
+    Agent(agent::Args),
     /// Lint the annotations in manifests, offline. Exits 1 on an error
     Check(check::Args),
     #[command(flatten)]
@@ -49,6 +53,7 @@ enum Command {
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Run(args) => run::execute(*args),
+        Command::Agent(args) => agent::execute(args),
         Command::Check(args) => check::execute(args),
         Command::Operate(command) => operate::execute(command),
         Command::Completions { shell } => {

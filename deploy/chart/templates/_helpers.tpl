@@ -4,6 +4,7 @@
 {{- define "meshscale.peerPort" }}9782{{ end }}
 {{/* In a gateway, Envoy has the reports port and passes reports to this one on loopback. */}}
 {{- define "meshscale.behindGatewayPort" }}9783{{ end }}
+{{- define "meshscale.agentPort" }}9784{{ end }}
 
 {{/* Names what lies outside the release's namespace, where other releases may put theirs. */}}
 {{- define "meshscale.uniqueName" }}meshscale.{{ .Release.Namespace }}.{{ .Release.Name }}{{ end }}
@@ -30,6 +31,11 @@ app.kubernetes.io/instance: {{ .Values.scaler.name | quote }}
 {{- end }}
 {{- end }}
 
+{{- define "meshscale.agentSelector" -}}
+app.kubernetes.io/name: meshscale-agent
+app.kubernetes.io/instance: {{ .Values.scaler.name | quote }}
+{{- end }}
+
 {{- define "meshscale.serviceAccount" -}}
 {{ ternary .Values.scaler.host.serviceAccount .Values.scaler.name (eq .Values.scaler.form "sidecar") }}
 {{- end }}
@@ -47,18 +53,32 @@ watched: {{ toJson (uniq $watched) }}
 written: {{ toJson (ternary list (.Values.actIn | default $managed) .Values.recommendOnly) }}
 {{- end }}
 
-{{/* Replicas reach each other, and Prometheus reaches them, outside the mesh. */}}
+{{/* Replicas reach each other, and Prometheus and the agents reach them, outside the mesh. */}}
 {{- define "meshscale.uncapturedPorts" -}}
-traffic.sidecar.istio.io/excludeInboundPorts: {{ include "meshscale.httpPort" . }},{{ include "meshscale.peerPort" . }}
+traffic.sidecar.istio.io/excludeInboundPorts: {{ include "meshscale.httpPort" . }},{{ include "meshscale.peerPort" . }}{{ if .Values.agent.enabled }},{{ include "meshscale.agentPort" . }}{{ end }}
 traffic.sidecar.istio.io/excludeOutboundPorts: "{{ include "meshscale.peerPort" . }}"
+{{- end }}
+
+{{/* The image, and how it is confined. */}}
+{{- define "meshscale.image" -}}
+{{- $scaler := .Values.scaler -}}
+image: "{{ $scaler.image.repository }}:{{ $scaler.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ $scaler.image.pullPolicy }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
 {{- define "meshscale.container" -}}
 {{- $scope := include "meshscale.scope" . | fromYaml }}
 {{- $scaler := .Values.scaler -}}
 name: meshscale
-image: "{{ $scaler.image.repository }}:{{ $scaler.image.tag | default .Chart.AppVersion }}"
-imagePullPolicy: {{ $scaler.image.pullPolicy }}
+{{ include "meshscale.image" . }}
 args:
   - run
   - --name={{ $scaler.name }}
@@ -68,6 +88,9 @@ args:
   - --reports-address={{ $scaler.bindAddress }}:{{ include "meshscale.reportsPort" . }}
   {{- end }}
   - --http-address={{ $scaler.bindAddress }}:{{ include "meshscale.httpPort" . }}
+  {{- if .Values.agent.enabled }}
+  - --agent-address={{ $scaler.bindAddress }}:{{ include "meshscale.agentPort" . }}
+  {{- end }}
   - --peer-ip=$(POD_IP)
   - --peer-port={{ include "meshscale.peerPort" . }}
   - --trust-domain={{ .Values.istio.trustDomain }}
@@ -98,12 +121,4 @@ ports:
   - {name: meshscale-http, containerPort: {{ include "meshscale.httpPort" . }}}
   - {name: meshscale-peer, containerPort: {{ include "meshscale.peerPort" . }}}
 resources: {{ toJson $scaler.resources }}
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  readOnlyRootFilesystem: true
-  allowPrivilegeEscalation: false
-  capabilities: {drop: [ALL]}
-  seccompProfile: {type: RuntimeDefault}
 {{- end }}

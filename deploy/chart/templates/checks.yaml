@@ -19,6 +19,9 @@
 {{- if has $values.istio.rootNamespace $values.filter.exclude }}
   {{- fail "excluding Istio's root namespace would take the filter out of the whole mesh" }}
 {{- end }}
+{{- if and $values.agent.enabled (not $values.scaler.enabled) }}
+  {{- fail "the agent belongs in the release that has the scaler: unset agent.enabled" }}
+{{- end }}
 {{- if and $values.recommendOnly $values.actIn }}
   {{- fail "set either recommendOnly or actIn" }}
 {{- end }}

@@ -86,6 +86,10 @@ spec:
     - ports: [{port: {{ include "meshscale.reportsPort" . }}}]
     - ports: [{port: {{ include "meshscale.peerPort" . }}}]
       from: [{podSelector: {matchLabels: {{ $selector }}}}]
+    {{- if .Values.agent.enabled }}
+    - ports: [{port: {{ include "meshscale.agentPort" . }}}]
+      from: [{podSelector: {matchLabels: {{ include "meshscale.agentSelector" . | fromYaml | toJson }}}}]
+    {{- end }}
     {{- with $scaler.networkPolicy.httpFrom }}
     # 15020 and 15090 are the sidecar's own metrics.
     - ports: [{port: {{ include "meshscale.httpPort" $ }}}, {port: 15020}, {port: 15090}]

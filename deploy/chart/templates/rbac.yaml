@@ -25,7 +25,7 @@ subjects:
 
 {{- define "meshscale.rules.read" }}
 - {apiGroups: [""], resources: [namespaces], verbs: {{ ternary "[list, watch]" "[get]" (empty .namespace) }}}
-- {apiGroups: [""], resources: [pods, services, replicationcontrollers], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods, services, limitranges, replicationcontrollers], verbs: [list, watch]}
 - {apiGroups: [""], resources: [replicationcontrollers/scale], verbs: [get]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
@@ -44,9 +44,16 @@ subjects:
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [""], resources: [replicationcontrollers/scale], verbs: [update]}
 - {apiGroups: [apps], resources: [deployments/scale, replicasets/scale, statefulsets/scale], verbs: [get, update]}
+{{- if .root.Values.agent.enabled }}
+- {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+{{- end }}
 {{- range .root.Values.customKinds }}
 - {apiGroups: [{{ .group }}], resources: [{{ .resource }}/scale], verbs: [update]}
 {{- end }}
+{{- end }}
+
+{{- define "meshscale.rules.agents" }}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 {{- end }}
 
 {{- /* RBAC cannot limit `create` by name. */}}
@@ -74,5 +81,8 @@ subjects:
   {{- range $namespaces }}
     {{- include "meshscale.grant" (dict "root" $ "name" $name "namespace" .) }}
   {{- end }}
+{{- end }}
+{{- if .Values.agent.enabled }}
+  {{- include "meshscale.grant" (dict "root" $ "name" "agents" "namespace" "") }}
 {{- end }}
 {{- end }}

@@ -12,6 +12,9 @@ spec:
       appProtocol: http
       port: 8080
       targetPort: {{ include "meshscale.reportsPort" . }}
+    {{- if .Values.agent.enabled }}
+    - {name: tcp-agents, port: {{ include "meshscale.agentPort" . }}}
+    {{- end }}
 ---
 # The first replica to start puts a random key in it.
 apiVersion: v1

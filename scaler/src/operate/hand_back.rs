@@ -3,28 +3,38 @@
 use meshscale_core::{Decision, Reason};
 use serde_json::{Value, json};
 
-use super::{Selection, say};
+use super::{Selection, restore, say};
 use crate::insight::{Detail, Row};
 use crate::output::{Format, print_json};
 
 /// Kubernetes' own default.
 const USUAL_CPU_PERCENT: f64 = 80.0;
 
-pub async fn execute(selection: Selection) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Change nothing: leave resized pods as they are, and only print the HPAs
+    #[arg(long)]
+    keep_sizes: bool,
+}
+
+pub async fn execute(Args { selection, keep_sizes }: Args) -> anyhow::Result<()> {
     let remote = selection.connect().await?;
-    let mut items = Vec::new();
+    let mut managed = Vec::new();
     for Row { workload: id, mode, .. } in remote.get::<Vec<Row>>("/api/v1/status").await? {
         if mode == meshscale_core::Mode::Auto && selection.covers(&remote, &id.namespace) {
             let details: Vec<Detail> = remote.get(&format!("/api/v1/workloads/{id}")).await?;
-            items.extend(
-                details
-                    .iter()
-                    .filter(|it| it.row.workload == id && it.decision.advice_only.is_none())
-                    .map(autoscaler),
+            managed.extend(
+                details.into_iter().filter(|it| it.row.workload == id && it.decision.advice_only.is_none()),
             );
         }
     }
-    anyhow::ensure!(!items.is_empty(), "meshscale acts on no workload there");
+    anyhow::ensure!(!managed.is_empty(), "meshscale acts on no workload there");
+    if !keep_sizes {
+        managed = restore::original_sizes(&remote, managed).await?;
+    }
+    let items: Vec<_> = managed.iter().map(autoscaler).collect();
     match selection.output {
         Format::Json => print_json(&json!({"apiVersion": "v1", "kind": "List", "items": items})),
         Format::Text => items

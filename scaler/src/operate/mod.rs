@@ -5,6 +5,7 @@ mod explain;
 mod export;
 mod hand_back;
 mod pause;
+mod restore;
 mod status;
 mod tunnel;
 
@@ -30,8 +31,8 @@ pub enum Command {
     Resume(Selection),
     /// Print what was learned of a live application as a scenario, with the history of its load
     Export(export::Args),
-    /// Print HPAs that take over from meshscale when applied
-    HandBack(Selection),
+    /// Restore pods' original sizes, and print HPAs that take over from meshscale when applied
+    HandBack(hand_back::Args),
 }
 
 #[derive(clap::Args)]
@@ -73,7 +74,7 @@ pub fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Pause(args) => pause::pause(args).await?,
             Command::Resume(selection) => pause::resume(selection).await?,
             Command::Export(args) => export::execute(args).await?,
-            Command::HandBack(selection) => hand_back::execute(selection).await?,
+            Command::HandBack(args) => hand_back::execute(args).await?,
         }
         Ok(ExitCode::SUCCESS)
     });

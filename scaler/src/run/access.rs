@@ -60,8 +60,7 @@ impl Access {
         scaler: &Scaler,
         headers: &HeaderMap,
     ) -> Result<Readable, (StatusCode, String)> {
-        let token = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let Some((_, token)) = token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+        let Some(token) = bearer_token(headers) else {
             let advice = "send a Kubernetes token as `Authorization: Bearer TOKEN`\n";
             let is_local = scaler.args.http_address.ip().is_loopback() && names_loopback(headers);
             return is_local.then_some(Readable::Everything).ok_or((StatusCode::UNAUTHORIZED, advice.into()));
@@ -88,6 +87,11 @@ impl Access {
         }
         Ok(readable)
     }
+}
+
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }
 
 /// A web page can point a name of its own at loopback.

@@ -6,12 +6,7 @@ use std::time::Duration;
 use meshscale_core::Settings;
 
 use crate::connection::ConnectionArgs;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
+use crate::logging::LogArgs;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
@@ -37,6 +32,9 @@ pub struct Args {
     /// Where the API and the probes are served. Off loopback, the API asks for a Kubernetes token
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8081")]
     pub http_address: SocketAddr,
+    /// Where agents report, with a token of the service account NAME-agent. Unless set, none can
+    #[arg(long, value_name = "ADDRESS")]
+    pub agent_address: Option<SocketAddr>,
     /// Take reports with no proof of identity: anyone who can reach the port can then resize workloads
     #[arg(long)]
     pub trust_unauthenticated_reports: bool,
@@ -69,12 +67,8 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = window)]
     pub microscaler_detection_window: Duration,
 
-    /// How to write the log, which goes to standard error
-    #[arg(long, value_name = "FORMAT", value_enum, default_value = "text")]
-    pub log_format: LogFormat,
-    /// error, warn, info, debug or trace
-    #[arg(long, value_name = "LEVEL", default_value = "info")]
-    pub log_level: tracing::Level,
+    #[command(flatten)]
+    pub log: LogArgs,
 }
 
 impl Args {

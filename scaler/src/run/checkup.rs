@@ -113,6 +113,8 @@ fn fix_for_refusals(class: &str) -> Option<&'static str> {
         "no_identity" => "check that the sender uses mTLS, and that istio.trustDomain is the mesh's",
         "wrong_identity" => "find out why that service account reports for a pod that is not its own",
         "not_a_peer" => "restart the scaler's pods so that they share one key, and check their nodes' clocks",
+        "not_an_agent" => "find out what calls the agents' port; agents need Kubernetes 1.33 or later",
+        "no_review" => "let the scaler create TokenReviews, as the chart does with agent.enabled",
         "invalid" | "too_large" => "upgrade the scaler to the filter's version",
         "overloaded" => "give the scaler more CPU, or split the mesh over several",
         _ => return None,

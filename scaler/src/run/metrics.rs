@@ -53,6 +53,8 @@ pub struct Counts {
     pub reports: AtomicU64,
     pub writes: AtomicU64,
     pub failed_writes: AtomicU64,
+    pub resizes: AtomicU64,
+    pub failed_resizes: AtomicU64,
     pub last_round_micros: AtomicU64,
 }
 
@@ -71,6 +73,8 @@ pub fn render(scaler: &Scaler) -> prometheus::Result<String> {
             "Changes of replicas that were refused or timed out",
             &counts.failed_writes,
         ),
+        ("resizes_total", "Resizes of pods that were written", &counts.resizes),
+        ("resize_failures_total", "Resizes of pods that were refused or timed out", &counts.failed_resizes),
     ] {
         registered(&registry, IntCounter::new(name, help)?)?.inc_by(count.load(Ordering::Relaxed));
     }

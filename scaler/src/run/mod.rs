@@ -2,6 +2,8 @@
 
 mod access;
 mod admission;
+mod agent_tokens;
+mod agents;
 mod api;
 mod args;
 mod checkpoint;
@@ -17,6 +19,7 @@ mod pause_watch;
 mod peers;
 mod recollection;
 mod refusal;
+mod resizer;
 mod rounds;
 mod scaler;
 mod server;
@@ -32,14 +35,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tracing::{Level, info, warn};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
+use tracing::{info, warn};
 
 pub use self::access::names_loopback;
 pub use self::args::Args;
-use self::args::LogFormat;
 use self::lease::Addresses;
 pub use self::lease::HTTP_ADDRESS;
 use self::scaler::Scaler;
@@ -51,21 +50,9 @@ const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
     args.check()?;
-    start_logging(&args);
+    args.log.start();
     crate::connection::block_on(run(args))?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn start_logging(args: &Args) {
-    // kube logs each failed call, which the scaler reports itself and less often.
-    let libraries = (args.log_level == Level::TRACE).then_some(Level::DEBUG);
-    let filter = Targets::new().with_default(libraries).with_target("meshscale", args.log_level);
-    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let logger = tracing_subscriber::registry().with(filter);
-    match args.log_format {
-        LogFormat::Text => logger.with(format).init(),
-        LogFormat::Json => logger.with(format.json().flatten_event(true)).init(),
-    }
 }
 
 async fn run(args: Args) -> anyhow::Result<()> {
@@ -107,6 +94,9 @@ async fn listen(scaler: &Arc<Scaler>, services: &mut JoinSet<()>) -> anyhow::Res
     let args = &scaler.args;
     let reports = server::bind(args.reports_address, "reports").await?;
     let http = server::bind(args.http_address, "the API").await?;
+    if let Some(address) = args.agent_address {
+        services.spawn(server::serve(server::bind(address, "agents").await?, agents::routes(scaler.clone())));
+    }
     let mut peer_address = None;
     if let Some(ip) = args.peer_ip {
         let listener = server::bind((ip, args.peer_port).into(), "other replicas").await?;

@@ -123,5 +123,6 @@ impl Condition {
 
 /// The name of a variant, without the numbers that change each second.
 fn kind_of(value: &impl serde::Serialize) -> String {
-    serde_json::to_value(value).unwrap_or_default()["kind"].to_string()
+    let value = serde_json::to_value(value).unwrap_or_default();
+    format!("{}{}", value["kind"], value["finding"]["kind"])
 }

@@ -27,7 +27,7 @@ use tracing::{debug, warn};
 
 use super::lease::Role;
 use super::scaler::Scaler;
-use super::{api, intake};
+use super::{agents, api, intake};
 use crate::connection::{cause, within};
 
 /// Long enough for a planned hand-over.
@@ -41,6 +41,7 @@ const KEY_BYTES: usize = 32;
 #[derive(Clone, Copy)]
 pub enum Errand {
     Report,
+    Usage,
     Read,
 }
 
@@ -48,6 +49,7 @@ impl Errand {
     fn path(self) -> &'static str {
         match self {
             Self::Report => "/peer/v1/report",
+            Self::Usage => "/peer/v1/usage",
             Self::Read => "/peer/v1/read",
         }
     }
@@ -133,7 +135,7 @@ pub async fn at_leader<F: Future<Output = Option<Response>>>(
 
 pub fn routes(scaler: Arc<Scaler>) -> Router {
     let route = |errand| post(move |scaler, source, request| receive(errand, scaler, source, request));
-    [Errand::Report, Errand::Read]
+    [Errand::Report, Errand::Usage, Errand::Read]
         .into_iter()
         .fold(Router::new(), |router, errand| router.route(errand.path(), route(errand)))
         .with_state(scaler)
@@ -155,6 +157,7 @@ async fn receive(
     }
     let answer = match errand {
         Errand::Report => intake::receive_checked(&scaler, &body, &ticket).await,
+        Errand::Usage => agents::count(&scaler, &body).await,
         Errand::Read => api::answer(&scaler, &body).await,
     };
     answer.unwrap_or_else(|| StatusCode::MISDIRECTED_REQUEST.into_response())

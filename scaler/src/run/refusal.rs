@@ -27,6 +27,12 @@ pub enum Refusal {
     WrongIdentity { identity: String, pod: String },
     #[error("the call is not signed with the peer key, or the two clocks are over a minute apart")]
     NotAPeer,
+    #[error("the sender is not an agent: {0}")]
+    NotAnAgent(String),
+    #[error("Kubernetes did not review an agent's token: {0}")]
+    NoReview(String),
+    #[error("the agent's report is malformed: {0:?}")]
+    InvalidUsage(String),
     #[error("no pod {0:?} is known; it may be new, or in a namespace that is not watched")]
     UnknownPod(String),
     #[error(transparent)]
@@ -41,7 +47,7 @@ pub enum Refusal {
 
 impl Refusal {
     /// Every name that [`Self::class`] gives.
-    pub const CLASSES: [&str; 12] = [
+    pub const CLASSES: [&str; 14] = [
         "too_large",
         "invalid",
         "incomplete",
@@ -49,6 +55,8 @@ impl Refusal {
         "no_identity",
         "wrong_identity",
         "not_a_peer",
+        "not_an_agent",
+        "no_review",
         "unknown_pod",
         "repeated",
         "too_often",
@@ -60,12 +68,14 @@ impl Refusal {
     pub fn class(&self) -> (&'static str, StatusCode) {
         match self {
             Self::Invalid(InvalidReport::TooLarge) => ("too_large", StatusCode::PAYLOAD_TOO_LARGE),
-            Self::Invalid(_) => ("invalid", StatusCode::BAD_REQUEST),
+            Self::Invalid(_) | Self::InvalidUsage(_) => ("invalid", StatusCode::BAD_REQUEST),
             Self::Incomplete => ("incomplete", StatusCode::REQUEST_TIMEOUT),
             Self::NoProxy => ("no_proxy", StatusCode::FORBIDDEN),
             Self::NoIdentity(_) => ("no_identity", StatusCode::FORBIDDEN),
             Self::WrongIdentity { .. } => ("wrong_identity", StatusCode::FORBIDDEN),
             Self::NotAPeer => ("not_a_peer", StatusCode::FORBIDDEN),
+            Self::NotAnAgent(_) => ("not_an_agent", StatusCode::FORBIDDEN),
+            Self::NoReview(_) => ("no_review", StatusCode::SERVICE_UNAVAILABLE),
             Self::UnknownPod(_) => ("unknown_pod", StatusCode::NOT_FOUND),
             Self::Repeated(_) => ("repeated", StatusCode::CONFLICT),
             Self::TooOften(_) => ("too_often", StatusCode::TOO_MANY_REQUESTS),

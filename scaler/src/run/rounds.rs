@@ -12,6 +12,7 @@ use super::args::Args;
 use super::events::Events;
 use super::intake::REPORT_PATH;
 use super::notices::Notices;
+use super::resizer::Resizer;
 use super::scaler::Scaler;
 use super::writer::Writer;
 use crate::pauses::Pauses;
@@ -23,6 +24,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 struct Rounds {
     scaler: Arc<Scaler>,
     writer: Writer,
+    resizer: Resizer,
     notices: Notices,
     events: Events,
 }
@@ -31,7 +33,8 @@ struct Rounds {
 pub async fn run(scaler: Arc<Scaler>, mut stopping: watch::Receiver<bool>) {
     let events = Events::new(scaler.clone());
     let writer = Writer::new(scaler.clone(), events.clone());
-    let mut rounds = Rounds { scaler, writer, notices: Notices::default(), events };
+    let resizer = Resizer::new(scaler.clone(), events.clone());
+    let mut rounds = Rounds { scaler, writer, resizer, notices: Notices::default(), events };
     let mut ticks = tokio::time::interval(ROUND_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -51,11 +54,11 @@ impl Rounds {
         let (scaler, began) = (&*self.scaler, Instant::now());
         let Some(pauses) = scaler.pauses.borrow().clone() else { return };
         let mut view = {
-            let index = scaler.index.blocking_lock();
+            let mut index = scaler.index.blocking_lock();
             if scaler.view().is_none() && !index.is_complete() {
                 return;
             }
-            View::of(&index, &mut scaler.valid_policies.blocking_lock())
+            index.view(&mut scaler.valid_policies.blocking_lock())
         };
         apply_overrides(scaler.now(), &scaler.args, &pauses, &mut view);
         ignore_own_reports(scaler, &mut view);
@@ -64,7 +67,10 @@ impl Rounds {
         let now = scaler.now();
         let decisions = engine.as_mut().map(|engine| {
             self.writer.reconcile(now, &mut view, engine);
-            Arc::new(engine.decide(now, &view.cluster))
+            self.resizer.reconcile(now, &view, engine);
+            let decisions = engine.decide(now, &view.cluster);
+            self.resizer.write(now, &view, &decisions, engine);
+            Arc::new(decisions)
         });
         drop(engine);
         if let Some(decisions) = &decisions {

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::access::Access;
 use super::admission::Admission;
+use super::agent_tokens::AgentTokens;
 use super::args::Args;
 use super::history::History;
 use super::lease::Leadership;
@@ -49,6 +50,7 @@ pub struct Scaler {
 
     pub peers: Peers,
     pub access: Access,
+    pub agent_tokens: AgentTokens,
     pub admission: Admission,
     pub refusals: Refusals,
 }
@@ -76,6 +78,7 @@ impl Scaler {
             counts: Counts::default(),
             peers: Peers::new(),
             access: Access::new(),
+            agent_tokens: AgentTokens::default(),
             admission: Admission::default(),
             refusals: Refusals::default(),
         })

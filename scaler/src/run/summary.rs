@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use meshscale_core::{Decision, Hold, Mode, Reason, Slo, SloStatus, Workload, WorkloadId};
+use meshscale_core::{Decision, Hold, Mode, Pod, PodState, Reason, Slo, SloStatus, Workload, WorkloadId};
 
 use super::access::Readable;
 use super::history::{History, Past};
@@ -132,6 +132,7 @@ impl<'a> Summary<'a> {
             problems: self.problems(id).collect(),
             serves: self.slos_upstream(id),
             cpu_utilisation: workload.cores_used.filter(|_| requested > 0.0).map(|used| used / requested),
+            resized_pods: workload.pods.iter().filter(|pod| is_resized(pod)).count(),
             changes: past.iter().flat_map(|past| past.changes.iter().cloned()).collect(),
             samples: past.iter().flat_map(|past| past.samples.iter().copied()).collect(),
         })
@@ -151,4 +152,15 @@ impl<'a> Summary<'a> {
         }
         slos
     }
+}
+
+fn is_resized(pod: &Pod) -> bool {
+    let mut containers = pod.size.iter().flat_map(|size| &size.containers);
+    pod.state != PodState::Terminating
+        && containers.any(|container| {
+            let (wanted, original) = (container.wanted, container.original);
+            wanted.cpu != original.cpu
+                || wanted.memory.request < original.memory.request
+                || wanted.memory.limit < original.memory.limit
+        })
 }

@@ -72,7 +72,7 @@ async fn lead(scaler: &Arc<Scaler>, store: &mut Option<Store>) {
 
 async fn start_engine(scaler: &Scaler, snapshot: Option<Snapshot>) {
     let settings = scaler.args.settings();
-    let Some(Snapshot { engine, valid_policies }) = snapshot else {
+    let Some(Snapshot { engine, valid_policies, originals }) = snapshot else {
         scaler.engine.lock().await.get_or_insert_with(|| Engine::new(settings));
         return;
     };
@@ -82,11 +82,13 @@ async fn start_engine(scaler: &Scaler, snapshot: Option<Snapshot>) {
         known.entry(id).or_insert(policy);
     }
     drop(known);
+    scaler.index.lock().await.originals.restore(originals);
     *scaler.engine.lock().await = Some(Engine::restore(settings, engine));
 }
 
 async fn save(scaler: &Scaler, store: &mut Store, engine: meshscale_core::Checkpoint, limit: Duration) {
-    let snapshot = Snapshot { engine, valid_policies: scaler.valid_policies.lock().await.clone() };
+    let originals = scaler.index.lock().await.originals.clone();
+    let snapshot = Snapshot { engine, valid_policies: scaler.valid_policies.lock().await.clone(), originals };
     if let Err(error) = within(limit, store.save(snapshot)).await {
         warn!(cause = cause(&error), "cannot save the checkpoint");
     }

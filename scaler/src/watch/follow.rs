@@ -19,7 +19,7 @@ use super::{CALL_TIMEOUT, Kind};
 use crate::connection::{cause, status_code, within};
 
 /// Whole objects are held only a page at a time.
-const PAGE_SIZE: u32 = 250;
+pub const PAGE_SIZE: u32 = 250;
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(8);
 const ABSENT_RETRY_DELAY: Duration = Duration::from_secs(30);
@@ -110,7 +110,7 @@ impl Follower {
 
     async fn trim(&self, object: DynamicObject) -> anyhow::Result<Option<Object>> {
         let (namespace, name) = key(&object);
-        let mut trimmed = (self.kind.trim)(object);
+        let mut trimmed = self.index.lock().await.trim(&self.kind, object);
         // A custom kind may keep its count in any field.
         if let (true, Some(Object::Scalable(scalable))) = (self.kind.is_optional, &mut trimmed) {
             let client = self.api.clone().into_client();
@@ -126,7 +126,7 @@ impl Follower {
     }
 }
 
-fn key(object: &DynamicObject) -> Key {
+pub fn key(object: &DynamicObject) -> Key {
     let name = object.metadata.name.as_deref().unwrap_or_default();
     (object.metadata.namespace.as_deref().unwrap_or(name).into(), name.into())
 }

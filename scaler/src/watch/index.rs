@@ -1,12 +1,16 @@
 //! The watched objects, one table for each watch.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use kube::api::ApiResource;
+use kube::api::{ApiResource, DynamicObject};
 use meshscale_core::PodState;
 
+use super::Kind;
 use super::objects::Object;
+use super::originals::Originals;
+use super::sizing::Sizing;
+use super::view::{ValidPolicies, View};
 
 /// A namespace and a name. A Namespace object is in itself.
 pub type Key = (Arc<str>, Arc<str>);
@@ -18,6 +22,9 @@ pub struct Index {
     pub has_discovered: bool,
     /// Cores that each pod uses, where the metrics API gives them.
     pub usage: HashMap<Key, f64>,
+    /// The UIDs of the owners of pods that opt in to resizing, as of the last view.
+    pub resized_owners: HashSet<String>,
+    pub originals: Originals,
 }
 
 pub struct Table {
@@ -39,6 +46,30 @@ pub enum TableState {
 }
 
 impl Index {
+    pub fn view(&mut self, valid: &mut ValidPolicies) -> View {
+        let objects = self.tables.iter().flat_map(|table| table.objects.values());
+        self.originals.learn(objects.filter_map(|object| match object {
+            Object::Pod(pod) => Some((pod.created, pod.sizing.as_deref()?)),
+            _ => None,
+        }));
+        let mut view = View::of(self, valid);
+        self.resized_owners = std::mem::take(&mut view.resized_owners);
+        view
+    }
+
+    pub(super) fn trim(&self, kind: &Kind, object: DynamicObject) -> Option<Object> {
+        let sizing = if kind.resource.kind == "Pod" { self.sizing_of(&object) } else { None };
+        let mut trimmed = (kind.trim)(object);
+        if let Some(Object::Pod(pod)) = &mut trimmed {
+            pod.sizing = sizing;
+        }
+        trimmed
+    }
+
+    pub fn sizing_of(&self, pod: &DynamicObject) -> Option<Arc<Sizing>> {
+        Sizing::of(pod, |owner| self.resized_owners.contains(owner))
+    }
+
     /// Every kind has been read once, so no rival or budget can have been overlooked.
     pub fn is_complete(&self) -> bool {
         self.has_discovered && !self.has(TableState::Unlisted)

@@ -1,10 +1,13 @@
 //! Watches the cluster, and describes it to the core.
 
+mod backfill;
 mod budget;
 mod follow;
 mod index;
 mod objects;
+mod originals;
 mod selection;
+mod sizing;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -28,6 +31,8 @@ pub use self::index::{Index, Key};
 use self::index::{Table, TableState};
 use self::objects::Object;
 pub use self::objects::{Apply, to_time};
+pub use self::originals::Originals;
+pub use self::sizing::Sizing;
 pub use self::view::{Source, ValidPolicies, View};
 use crate::connection::{cause, within};
 
@@ -54,11 +59,12 @@ impl Kind {
         Self { resource, trim, is_optional: group.contains('.') }
     }
 
-    fn known() -> [Self; 11] {
+    fn known() -> [Self; 12] {
         [
             Self::new("", "v1", "Namespace", objects::namespace),
             Self::new("", "v1", "Pod", objects::pod),
             Self::new("", "v1", "Service", objects::service),
+            Self::new("", "v1", "LimitRange", sizing::limit_range),
             Self::new("apps", "v1", "Deployment", objects::built_in_workload),
             Self::new("apps", "v1", "StatefulSet", objects::built_in_workload),
             Self::new("apps", "v1", "ReplicaSet", objects::replica_set),
@@ -80,6 +86,7 @@ pub async fn run(client: Client, namespaces: BTreeSet<String>, index: Arc<Mutex<
     let mut watches =
         Watches { client, namespaces, index, tasks: JoinSet::new(), unscalable: BTreeMap::new() };
     watches.tasks.spawn(usage::poll(watches.client.clone(), watches.index.clone()));
+    watches.tasks.spawn(backfill::run(watches.client.clone(), watches.index.clone()));
     for kind in Kind::known() {
         watches.start(kind).await;
     }

@@ -8,10 +8,12 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::{DynamicObject, ObjectMeta};
 use meshscale_core::policy::{Annotations, Place, cpu_quantity};
+use meshscale_core::size::LimitRange;
 use meshscale_core::{PodState, Time};
 use serde_json::Value;
 
 use super::budget::Budget;
+use super::sizing::Sizing;
 use crate::run::FIELD_MANAGER;
 
 pub type Labels = BTreeMap<String, String>;
@@ -34,6 +36,7 @@ pub enum Object {
     /// A Service's selector.
     Service(Labels),
     Budget(Budget),
+    LimitRange(Box<LimitRange>),
     /// Another autoscaler, by the workload that it controls.
     Autoscaler {
         kind: String,
@@ -59,6 +62,8 @@ pub struct Pod {
     pub cores: f64,
     pub has_volume_claim: bool,
     pub has_proxy: bool,
+    /// The index fills it in, since it knows which pods opt in.
+    pub sizing: Option<Arc<Sizing>>,
 }
 
 /// An object with a scale subresource.
@@ -107,6 +112,7 @@ pub fn pod(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Object
             .flat_map(|list| items(&spec[list]))
             .any(|it| it["name"] == "istio-proxy"),
         labels: metadata.labels.unwrap_or_default(),
+        sizing: None,
     }))
 }
 
@@ -222,7 +228,7 @@ fn annotations(place: Place, metadata: &ObjectMeta) -> Annotations {
     annotations
 }
 
-fn controller(metadata: &ObjectMeta) -> Option<Owner> {
+pub fn controller(metadata: &ObjectMeta) -> Option<Owner> {
     let owner = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
     Some(Owner { uid: owner.uid.clone(), api_version: owner.api_version.clone(), kind: owner.kind.clone() })
 }
@@ -242,11 +248,11 @@ fn has_volume_claim(pod_spec: &Value) -> bool {
     items(&pod_spec["volumes"]).iter().any(|volume| volume["persistentVolumeClaim"].is_object())
 }
 
-fn condition<'a>(status: &'a Value, name: &str) -> &'a Value {
+pub fn condition<'a>(status: &'a Value, name: &str) -> &'a Value {
     items(&status["conditions"]).iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
 }
 
-fn items(list: &Value) -> &[Value] {
+pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -262,7 +268,7 @@ pub fn count(number: &Value) -> Option<u32> {
     number.as_u64()?.try_into().ok()
 }
 
-fn time(text: &Value) -> Option<Time> {
+pub fn time(text: &Value) -> Option<Time> {
     text.as_str()?.parse().ok().map(to_time)
 }
 

@@ -1,3 +1,5 @@
+mod sizes;
+
 use meshscale_core::{Mode, PodState, Workload, WorkloadId};
 use serde_json::{Value, json};
 
@@ -25,14 +27,14 @@ impl Shop {
             body["metadata"]["ownerReferences"] = json!([reference]);
         }
         let known = Kind::known().into_iter().find(|known| known.resource.kind == kind);
-        let Kind { resource, trim, .. } =
-            known.unwrap_or(Kind::new("example.com", "v1", kind, objects::scalable));
-        let tables = &mut self.index.tables;
+        let kind = known.unwrap_or(Kind::new("example.com", "v1", kind, objects::scalable));
+        let object = self.index.trim(&kind, serde_json::from_value(body).unwrap());
+        let (tables, resource) = (&mut self.index.tables, kind.resource);
         let table = tables.iter().position(|table| table.resource == resource).unwrap_or_else(|| {
             tables.push(Table::new(resource, TableState::Current));
             tables.len() - 1
         });
-        tables[table].set(("shop".into(), name.into()), trim(serde_json::from_value(body).unwrap()));
+        tables[table].set(("shop".into(), name.into()), object);
     }
 
     /// A Deployment with one ReplicaSet and one pod, all of the same name.
@@ -44,7 +46,7 @@ impl Shop {
     }
 
     fn view(&mut self) -> View {
-        View::of(&self.index, &mut self.valid)
+        self.index.view(&mut self.valid)
     }
 
     fn workload(&mut self, name: &str) -> Workload {

@@ -1,17 +1,18 @@
 //! Turns the watched objects into the core's description of the cluster.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::ApiResource;
 use kube::core::SelectorExt;
 use meshscale_core::policy::{Annotations, Problem};
-use meshscale_core::{Cluster, Pod, PodState, Policy, Workload, WorkloadId};
+use meshscale_core::{Cluster, Mode, Pod, PodState, Policy, Workload, WorkloadId};
 
 use super::index::{Index, Key, TableState};
 use super::objects::{self, Object, Owner, Scalable};
 use super::selection::LabelIndex;
+use super::sizing::{self, Sizing};
 
 /// Owner references can form a loop.
 const MAX_OWNER_DEPTH: usize = 8;
@@ -22,6 +23,10 @@ pub struct View {
     pub cluster: Cluster,
     pub sources: BTreeMap<WorkloadId, Source>,
     pub pods: HashMap<Key, PodIdentity>,
+    /// The pods that agents are to report on, by node.
+    pub sampled: HashMap<Arc<str>, Vec<SampledPod>>,
+    /// The UIDs of their owners.
+    pub(super) resized_owners: HashSet<String>,
     /// Errors in each Namespace's own annotations.
     pub namespace_problems: BTreeMap<Arc<str>, Vec<Problem>>,
     /// Some watch is broken.
@@ -46,6 +51,13 @@ pub struct PodIdentity {
     pub service_account: Arc<str>,
     /// Absent for a pod that nothing scalable owns, such as a Job's.
     pub workload: Option<WorkloadId>,
+    pub sizing: Option<Arc<Sizing>>,
+}
+
+pub struct SampledPod {
+    pub workload: WorkloadId,
+    pub name: Arc<str>,
+    pub sizing: Arc<Sizing>,
 }
 
 /// Each workload's last valid policy.
@@ -92,7 +104,10 @@ impl View {
             if !policy_is_broken {
                 valid.insert(id.clone(), policy.clone());
             }
-            let workload = Workload { policy_is_broken, ..members.describe(policy, &index.usage) };
+            if policy.mode != Mode::Off && (policy.resize.cpu || policy.resize.memory) {
+                view.add_sampled(id, members);
+            }
+            let workload = Workload { policy_is_broken, ..members.describe(policy, index) };
             let (uid, problems) = (object.uid.clone(), object.annotations.problems.clone());
             let source = Source {
                 resource: resource.clone(),
@@ -110,6 +125,16 @@ impl View {
         }
         view.add_selections(index, &labels);
         view
+    }
+
+    fn add_sampled(&mut self, id: &WorkloadId, members: &Members) {
+        for ((_, name), pod) in &members.pods {
+            self.resized_owners.extend(pod.owner.as_ref().map(|owner| owner.uid.clone()));
+            if let Some(sizing) = pod.sizing.clone() {
+                let on_node = self.sampled.entry(sizing.node.clone()).or_default();
+                on_node.push(SampledPod { workload: id.clone(), name: name.clone(), sizing });
+            }
+        }
     }
 
     fn add_namespaces<'a>(&mut self, index: &'a Index) -> HashMap<&'a Arc<str>, &'a Annotations> {
@@ -152,15 +177,18 @@ impl View {
             if let Some(members) = workload.and_then(|id| members.get_mut(id)) {
                 members.pods.push((key, pod));
             }
-            let identity =
-                PodIdentity { service_account: pod.service_account.clone(), workload: workload.cloned() };
+            let identity = PodIdentity {
+                service_account: pod.service_account.clone(),
+                workload: workload.cloned(),
+                sizing: pod.sizing.clone(),
+            };
             self.pods.insert(key.clone(), identity);
         }
         members
     }
 
     fn add_selections<'a>(&mut self, index: &'a Index, labels: &LabelIndex<'a>) {
-        let Cluster { workloads, services, .. } = &mut self.cluster;
+        let Cluster { workloads, services, limit_ranges, .. } = &mut self.cluster;
         for (resource, (namespace, name), object) in index.objects() {
             match object {
                 Object::Service(selector) => {
@@ -185,6 +213,9 @@ impl View {
                         workload.rival = Some(format!("{} {name}", resource.kind));
                     }
                 }
+                Object::LimitRange(range) => {
+                    sizing::tighten(limit_ranges.entry(namespace.to_string()).or_default(), range);
+                }
                 Object::Namespace(_) | Object::Pod(_) | Object::Scalable(_) => {}
             }
         }
@@ -201,26 +232,31 @@ fn workload_in<'a>(owners: impl Iterator<Item = Located<'a>>) -> Option<Located<
 }
 
 impl Members<'_> {
-    fn describe(&self, policy: Policy, usage: &HashMap<Key, f64>) -> Workload {
+    fn describe(&self, policy: Policy, index: &Index) -> Workload {
         let Located { resource, object, .. } = self.workload;
         let live = || self.pods.iter().filter(|(_, pod)| pod.state != PodState::Terminating);
         let owners: BTreeSet<_> =
             live().filter_map(|(_, pod)| pod.owner.as_ref()).map(|owner| &owner.uid).collect();
         // Pods show what injection added to the template. With no CPU request, a pod counts as one core.
-        let cores = live().max_by_key(|(_, pod)| pod.created).map_or(object.cores, |(_, pod)| pod.cores);
+        let size_of = |pod: &objects::Pod| index.originals.size_of(pod.sizing.as_ref()?);
+        let cores = live().max_by_key(|(_, pod)| pod.created).map_or(object.cores, |(_, pod)| {
+            size_of(pod).map_or(pod.cores, |size| {
+                size.containers.iter().filter_map(|it| it.original.cpu.request).sum::<u64>() as f64 / 1e3
+            })
+        });
         let plain = Workload::new(object.replicas, policy);
         let pods = self.pods.iter().map(|((_, name), pod)| Pod {
             name: name.clone(),
             state: pod.state,
             created: pod.created,
             ready_since: pod.ready_since,
-            size: None,
+            size: size_of(pod),
         });
         Workload {
             pods: pods.collect(),
             cores_per_pod: if cores > 0.0 { cores } else { plain.cores_per_pod },
             cores_used: live()
-                .filter_map(|(key, _)| usage.get(*key).copied())
+                .filter_map(|(key, _)| index.usage.get(*key).copied())
                 .reduce(|sum, cores| sum + cores),
             is_stateful: resource.kind == "StatefulSet"
                 || object.is_stateful

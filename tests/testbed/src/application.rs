@@ -11,8 +11,10 @@ use futures_util::future::join_all;
 use rand::SeedableRng;
 use rand_distr::{Distribution, LogNormal};
 use rand_pcg::Pcg64;
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::http::{self, Client};
@@ -36,6 +38,10 @@ pub struct Service {
     pub startup_seconds: f64,
     /// The stand-in scheduler finds no node for its pods beyond this many.
     pub room: Option<usize>,
+    /// Work is real CPU time, for a pod under a real CPU limit.
+    pub burns_cpu: bool,
+    /// Held from its start.
+    pub memory_mebibytes: usize,
     /// Steps in order. The calls of one step are made at once.
     pub calls: Vec<Vec<String>>,
     #[serde(skip)]
@@ -54,6 +60,8 @@ impl Service {
             workers,
             startup_seconds: 2.0,
             room: None,
+            burns_cpu: false,
+            memory_mebibytes: 0,
             calls: Vec::new(),
             replicas: 1,
             annotations: BTreeMap::new(),
@@ -113,14 +121,15 @@ impl Service {
 
     /// Runs one pod, which calls out through `proxy_port`.
     pub async fn serve(self, port: u16, proxy_port: u16) -> Result<()> {
+        let _memory = std::hint::black_box(vec![1u8; self.memory_mebibytes << 20]);
         tokio::time::sleep(Duration::from_secs_f64(self.startup_seconds)).await;
         let workers = Workers {
             free_at: vec![Instant::now(); self.workers],
             work: LogNormal::from_mean_cv(self.work_millis / 1000.0, self.cv)?,
             random: Pcg64::seed_from_u64(port.into()),
         };
-        let pod =
-            Pod { workers: Mutex::new(workers), calls: self.calls, client: Client::default(), proxy_port };
+        let (threads, client) = (self.burns_cpu.then(|| Semaphore::new(self.workers)), Client::default());
+        let pod = Pod { workers: Mutex::new(workers), threads, calls: self.calls, client, proxy_port };
         let router = axum::Router::new()
             .route("/healthz", axum::routing::get(()))
             .route("/events", axum::routing::get(events))
@@ -142,26 +151,55 @@ struct Workers {
 impl Workers {
     /// When a request that arrives now will be done, unless the queue is too long.
     fn book(&mut self, now: Instant) -> Option<Instant> {
+        let work = self.draw();
         let free_at = self.free_at.iter_mut().min().filter(|free_at| **free_at <= now + LONGEST_WAIT)?;
-        *free_at = now.max(*free_at) + Duration::from_secs_f64(self.work.sample(&mut self.random));
+        *free_at = now.max(*free_at) + work;
         Some(*free_at)
+    }
+
+    fn draw(&mut self) -> Duration {
+        Duration::from_secs_f64(self.work.sample(&mut self.random))
     }
 }
 
 struct Pod {
     workers: Mutex<Workers>,
+    /// Present if work burns CPU.
+    threads: Option<Semaphore>,
     calls: Vec<Vec<String>>,
     client: Client,
     proxy_port: u16,
 }
 
+impl Pod {
+    /// `None` if the request queued for too long.
+    async fn work(&self) -> Option<()> {
+        let workers = || self.workers.lock().expect("no holder panics");
+        if let Some(threads) = &self.threads {
+            let _thread = tokio::time::timeout(LONGEST_WAIT, threads.acquire()).await.ok()?;
+            let work = workers().draw();
+            return tokio::task::spawn_blocking(move || burn(work)).await.ok();
+        }
+        let Some(done) = workers().book(Instant::now()) else {
+            tokio::time::sleep(LONGEST_WAIT).await;
+            return None;
+        };
+        // Tokio's timers round up to a millisecond and wake up to another late.
+        tokio::time::sleep_until(done - Duration::from_millis(1)).await;
+        Some(())
+    }
+}
+
+fn burn(work: Duration) {
+    let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).expect("it is not negative");
+    let end = used() + work;
+    while used() < end {}
+}
+
 async fn handle(State(pod): State<Arc<Pod>>) -> StatusCode {
-    let Some(done) = pod.workers.lock().expect("no holder panics").book(Instant::now()) else {
-        tokio::time::sleep(LONGEST_WAIT).await;
+    if pod.work().await.is_none() {
         return StatusCode::SERVICE_UNAVAILABLE;
-    };
-    // Tokio's timers round up to a millisecond and wake up to another late.
-    tokio::time::sleep_until(done - Duration::from_millis(1)).await;
+    }
     for step in &pod.calls {
         let responses =
             join_all(step.iter().map(|callee| pod.client.call(pod.proxy_port, callee, "/"))).await;

@@ -11,7 +11,7 @@ use flate2::write::GzEncoder;
 use meshscale_core::Checkpoint;
 use serde::{Deserialize, Serialize};
 
-use crate::watch::ValidPolicies;
+use crate::watch::{Originals, ValidPolicies};
 
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 
@@ -19,6 +19,8 @@ const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 pub struct Snapshot {
     pub engine: Checkpoint,
     pub valid_policies: ValidPolicies,
+    #[serde(default, skip_serializing_if = "Originals::is_empty")]
+    pub originals: Originals,
 }
 
 impl Snapshot {

@@ -97,7 +97,7 @@ impl Queue {
 
 fn assert_resumes_as_if_never_stopped(bytes: &[u8]) {
     let (mut story, mut unbroken) = Story::until_the_restart();
-    let Snapshot { engine, valid_policies } = Snapshot::from_bytes(bytes).unwrap();
+    let Snapshot { engine, valid_policies, .. } = Snapshot::from_bytes(bytes).unwrap();
     assert_eq!(valid_policies[&Story::id()], story.cluster.workloads[&Story::id()].policy);
     let (mut resumed, mut twin) = (Engine::restore(Settings::default(), engine), story.clone());
 
@@ -119,7 +119,9 @@ fn assert_resumes_as_if_never_stopped(bytes: &[u8]) {
 fn a_checkpoint_restores_to_the_same_decisions() {
     let (story, engine) = Story::until_the_restart();
     let valid_policies = [(Story::id(), story.cluster.workloads[&Story::id()].policy.clone())].into();
-    let bytes = Snapshot { engine: engine.checkpoint(), valid_policies }.to_bytes().unwrap();
+    let bytes = Snapshot { engine: engine.checkpoint(), valid_policies, originals: Default::default() }
+        .to_bytes()
+        .unwrap();
     if let Some(path) = std::env::var_os("MESHSCALE_WRITE_CHECKPOINT") {
         std::fs::write(path, &bytes).unwrap();
     }

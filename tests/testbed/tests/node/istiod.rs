@@ -24,7 +24,13 @@ const CAPTURED_REPORTS_PORT: u16 = 15008;
 pub async fn start(node: &Node) -> Result<Task> {
     pods::install_injection(node).await?;
     let (client, folder) = (node.cluster.client.clone(), pods::proxy_folder(node));
-    let mut istiod = Istiod { client, folder, authority: Authority::generate()?, published: BTreeMap::new() };
+    let mut istiod = Istiod {
+        client,
+        folder,
+        authority: Authority::generate()?,
+        published: BTreeMap::new(),
+        pushed: Vec::new(),
+    };
     Ok(Task::spawn(async move {
         loop {
             if let Err(error) = istiod.push().await {
@@ -40,6 +46,8 @@ struct Istiod {
     folder: PathBuf,
     authority: Authority,
     published: BTreeMap<PathBuf, Vec<Value>>,
+    /// What the last push was made from. Pushing costs enough CPU to show in a test's latency.
+    pushed: Vec<Value>,
 }
 
 struct Mesh {
@@ -49,21 +57,30 @@ struct Mesh {
 }
 
 impl Istiod {
-    async fn list(&self, group: &str, version: &str, kind: &str) -> Result<Vec<Value>> {
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        let list = Api::<DynamicObject>::all_with(self.client.clone(), &resource)
-            .list(&ListParams::default())
-            .await?;
-        Ok(list.into_iter().map(|object| json!(object)).collect())
+    fn api(&self, group: &str, version: &str, kind: &str) -> Api<DynamicObject> {
+        Api::all_with(
+            self.client.clone(),
+            &ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)),
+        )
     }
 
     async fn push(&mut self) -> Result<()> {
-        let mesh = Mesh {
-            pods: self.list("", "v1", "Pod").await?,
-            services: self.list("", "v1", "Service").await?,
-            envoy_filters: self.list("networking.istio.io", "v1alpha3", "EnvoyFilter").await?,
-        };
-        mesh.pods.iter().try_for_each(|pod| self.configure(&mesh, pod))
+        let pods = list(&self.api("", "v1", "Pod")).await?;
+        let services = self.api("", "v1", "Service");
+        let envoy_filters = self.api("networking.istio.io", "v1alpha3", "EnvoyFilter");
+        let mut inputs: Vec<_> =
+            pods.iter().map(|pod| json!([pod["metadata"]["uid"], pods::is_ready(pod)])).collect();
+        for api in [&services, &envoy_filters] {
+            let objects = api.list_metadata(&ListParams::default()).await?;
+            inputs.extend(objects.into_iter().map(|object| json!(object.metadata.resource_version)));
+        }
+        if inputs != self.pushed {
+            let mesh =
+                Mesh { pods, services: list(&services).await?, envoy_filters: list(&envoy_filters).await? };
+            mesh.pods.iter().try_for_each(|pod| self.configure(&mesh, pod))?;
+            self.pushed = inputs;
+        }
+        Ok(())
     }
 
     fn configure(&mut self, mesh: &Mesh, pod: &Value) -> Result<()> {
@@ -214,6 +231,10 @@ impl Mesh {
             .map(|service| &service["spec"]["ports"][0]);
         ports.find(|port| port["appProtocol"] == "http")?["targetPort"].as_u64()?.try_into().ok()
     }
+}
+
+async fn list(api: &Api<DynamicObject>) -> Result<Vec<Value>> {
+    Ok(api.list(&ListParams::default()).await?.into_iter().map(|object| json!(object)).collect())
 }
 
 /// What Istio makes of an HTTP port under STRICT mTLS, from a plain inbound listener.

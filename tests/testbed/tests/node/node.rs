@@ -29,26 +29,27 @@ impl Node {
             "--feature-gates=MutatingAdmissionPolicy=true",
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         ];
-        let controllers = "--controllers=endpointslice-controller,root-ca-certificate-publisher-controller,node-lifecycle-controller";
+        let controllers = "--controllers=endpointslice-controller,root-ca-certificate-publisher-controller,node-lifecycle-controller,\
+            daemonset-controller,horizontal-pod-autoscaler-controller";
         let cluster =
             ControlPlane::start_with(&api_server_flags, &[controllers, "--root-ca-file=ca.crt"]).await?;
 
         let kubelet = json!({
-                    "apiVersion": "kubelet.config.k8s.io/v1beta1",
-                    "kind": "KubeletConfiguration",
-                    "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
-                    "volumePluginDir": "/var/lib/kubelet/flex",
-                    "resolvConf": "",
-        // For port-forwarding. Nothing outside the node's own network namespace can reach it.
-        "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
-        "authorization": {"mode": "AlwaysAllow"},
-                    "failSwapOn": false,
-                    "oomScoreAdj": 0,
-                    "makeIPTablesUtilChains": false,
-                    // No image can be pulled again, and the disk is not the node's own.
-                    "imageGCHighThresholdPercent": 100,
-                    "evictionHard": {"memory.available": "100Mi"},
-                });
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+            "volumePluginDir": "/var/lib/kubelet/flex",
+            "resolvConf": "",
+            // For port-forwarding. Nothing outside the node's own network namespace can reach it.
+            "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
+            "authorization": {"mode": "AlwaysAllow"},
+            "failSwapOn": false,
+            "oomScoreAdj": 0,
+            "makeIPTablesUtilChains": false,
+            // No image can be pulled again, and the disk is not the node's own.
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": {"memory.available": "100Mi"},
+        });
         std::fs::write(folder.join("kubelet.json"), kubelet.to_string())?;
         let mut daemons = Vec::new();
         for (tool, program, flags) in [
@@ -76,8 +77,9 @@ impl Node {
 
     /// What the scaler's containers have logged, for a failure's message.
     pub fn scaler_logs(&self) -> String {
-        let logs = "tail -n 25 /var/log/pods/*/meshscale/*.log; tail -n 3 /var/log/pods/*/istio-proxy/*.log";
-        Command::new("sh")
+        let logs =
+            "tail -n 25 /var/log/pods/*/{meshscale,agent}/*.log; tail -n 1 /var/log/pods/*/istio-proxy/*.log";
+        Command::new("bash")
             .args(["-c", logs])
             .output()
             .map_or_else(|error| error.to_string(), |output| String::from_utf8_lossy(&output.stdout).into())

@@ -15,7 +15,7 @@ pub const GATEWAY: &str = "gateway";
 pub const APPLICATION_PORT: u16 = 8000;
 pub const ADMIN_PORT: u16 = 15000;
 pub const OUTBOUND_PORT: u16 = 15001;
-const IMAGE: &str = "localhost/host:test";
+pub const IMAGE: &str = "localhost/host:test";
 const INJECT: &str = "sidecar.istio.io/inject";
 
 /// Has a folder for each pod's proxy.
@@ -105,38 +105,48 @@ fn cel(value: &Value) -> String {
     }
 }
 
-/// A gateway and the services, each with a service account of its own.
-pub fn application(node: &Node, services: &[Service]) -> Result<String> {
-    let program = tools::built(APPLICATION_IMAGE)?;
+pub fn gateway(node: &Node) -> Result<Value> {
     let mut gateway = Service::new(GATEWAY, 0.0, 1).deployment(IMAGE);
     let (volumes, proxy) = proxy(node)?;
     gateway["spec"]["template"]["spec"] = json!({"containers": [proxy], "volumes": volumes});
-    let mut deployments = vec![gateway];
-    for service in services {
-        let mut deployment = service.deployment(IMAGE);
-        let template = &mut deployment["spec"]["template"];
-        template["metadata"]["labels"][INJECT] = "true".into();
-        template["spec"]["volumes"] = json!([{"name": "program", "hostPath": {"path": program}}, {"name": "libraries", "hostPath": {"path": "/usr"}}]);
-        let container = &mut template["spec"]["containers"][0];
-        container["command"] =
-            json!(["/app", format!("--port={APPLICATION_PORT}"), format!("--proxy-port={OUTBOUND_PORT}")]);
-        container["volumeMounts"] = json!([{"name": "libraries", "mountPath": "/usr", "readOnly": true}, {"name": "program", "mountPath": "/app"}]);
-        container["resources"] = json!({"requests": {"cpu": "50m"}});
-        let probe =
-            json!(["/busybox", "wget", "-qO-", format!("http://127.0.0.1:{APPLICATION_PORT}/healthz")]);
-        container["startupProbe"] = json!({"exec": {"command": probe}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 120});
-        deployments.push(deployment);
-    }
-    let mut items: Vec<_> = services.iter().map(Service::kubernetes_service).collect();
-    for mut deployment in deployments {
-        let name = deployment["metadata"]["name"].clone();
-        // As pid 1 the application ignores SIGTERM, so it serves on for this long while endpoints catch up.
-        deployment["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 8.into();
-        deployment["spec"]["template"]["spec"]["serviceAccountName"] = name.clone();
-        items.extend([
-            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}),
-            deployment,
-        ]);
-    }
-    Ok(json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())
+    Ok(gateway)
+}
+
+/// Its pods get their proxy by injection.
+pub fn deployment(service: &Service) -> Result<Value> {
+    let program = tools::built(APPLICATION_IMAGE)?;
+    let mut deployment = service.deployment(IMAGE);
+    let template = &mut deployment["spec"]["template"];
+    template["metadata"]["labels"][INJECT] = "true".into();
+    template["spec"]["volumes"] = json!([{"name": "program", "hostPath": {"path": program}}, {"name": "libraries", "hostPath": {"path": "/usr"}}]);
+    let container = &mut template["spec"]["containers"][0];
+    container["command"] =
+        json!(["/app", format!("--port={APPLICATION_PORT}"), format!("--proxy-port={OUTBOUND_PORT}")]);
+    container["volumeMounts"] = json!([{"name": "libraries", "mountPath": "/usr", "readOnly": true}, {"name": "program", "mountPath": "/app"}]);
+    container["resources"] = json!({"requests": {"cpu": "50m"}});
+    let probe = json!(["/busybox", "wget", "-qO-", format!("http://127.0.0.1:{APPLICATION_PORT}/healthz")]);
+    container["startupProbe"] =
+        json!({"exec": {"command": probe}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 120});
+    Ok(deployment)
+}
+
+/// Work is 10 ms of real CPU time, on up to four threads.
+pub fn cpu_bound(name: &str) -> Service {
+    Service { burns_cpu: true, ..Service::new(name, 10.0, 4) }
+}
+
+pub fn sized_deployment(service: &Service, resources: Value) -> Result<Value> {
+    let mut deployment = deployment(service)?;
+    deployment["spec"]["template"]["spec"]["containers"][0]["resources"] = resources;
+    Ok(deployment)
+}
+
+/// A list of the Deployment and a service account of its own.
+pub fn with_account(mut deployment: Value) -> Value {
+    let name = deployment["metadata"]["name"].clone();
+    // As pid 1 the application ignores SIGTERM, so it serves on for this long while endpoints catch up.
+    deployment["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 8.into();
+    deployment["spec"]["template"]["spec"]["serviceAccountName"] = name.clone();
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}});
+    json!({"apiVersion": "v1", "kind": "List", "items": [account, deployment]})
 }

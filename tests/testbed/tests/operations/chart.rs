@@ -96,17 +96,28 @@ async fn each_form_installs_and_works_with_no_more_rights_than_it_needs() -> Res
     let (a, b) = (Idle::create(&cluster, "a", "web").await?, Idle::create(&cluster, "b", "web").await?);
     b.set_floor(2).await?;
 
-    let trial =
-        Installed::new(&cluster, &chart, SYSTEM, json!({"namespaces": ["b"], "recommendOnly": true})).await?;
+    let trial = Installed::new(
+        &cluster,
+        &chart,
+        SYSTEM,
+        json!({"namespaces": ["b"], "recommendOnly": true, "agent": {"enabled": true}}),
+    )
+    .await?;
     logs(&trial.scaler, "Would scale from 1 to 2").await?;
-    assert_eq!(trial.writes_in("b").await?, "");
+    assert!(trial.writes_in("b").await?.split_whitespace().eq([
+        "tokenreviews.authentication.k8s.io",
+        "[]",
+        "[]",
+        "[create]"
+    ]));
     trial.remove().await?;
 
     let mesh_wide =
         Installed::new(&cluster, &chart, SYSTEM, json!({"meshWide": true, "actIn": ["a"]})).await?;
     a.follows_a_floor_of(2).await?;
     assert_eq!((mesh_wide.writes_in("b").await?.as_str(), b.replicas().await?), ("", 1));
-    assert!(mesh_wide.writes_in("a").await?.contains("deployments.apps/scale"));
+    let rights = mesh_wide.writes_in("a").await?;
+    assert!(rights.contains("deployments.apps/scale") && !rights.contains("pods"), "{rights}");
     readers_see_only_their_own_namespaces(&cluster, &mesh_wide.scaler).await?;
     mesh_wide.remove().await?;
 
@@ -160,7 +171,9 @@ impl<'a> Installed<'a> {
         chart.helm(&cluster.kubeconfig(), "install", namespace, &values).await?;
         let manifests = chart.helm(&cluster.kubeconfig(), "template", namespace, &values).await?;
         let flags = manifests
-            .lines()
+            .split("\n---\n")
+            .filter(|object| !object.contains("kind: DaemonSet"))
+            .flat_map(str::lines)
             .filter_map(|line| line.trim().strip_prefix("- "))
             .filter(|it| it.starts_with("--"));
         let mut flags: Vec<_> =

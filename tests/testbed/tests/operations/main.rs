@@ -1,5 +1,6 @@
 //! The scaler, its chart and its commands against a real API server, as an operator meets them.
 
+mod agents;
 mod availability;
 mod chart;
 mod checkpoints;

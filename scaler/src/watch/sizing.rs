@@ -1,0 +1,192 @@
+//! What resizing needs to know of a pod and of a LimitRange.
+
+use std::sync::Arc;
+
+use kube::api::DynamicObject;
+use meshscale_core::policy::{cpu_quantity, memory_quantity};
+use meshscale_core::size::{
+    Allotment, Container, LimitRange, PerResource, PodSize, Qos, Range, ResizeState, Resource, Resources,
+};
+use serde_json::Value;
+
+use super::objects::{Object, condition, controller, count, items, time};
+use crate::run::FIELD_MANAGER;
+
+/// In a container's command, arguments or environment, each is a sign of a heap that is sized at start.
+const FIXED_HEAP_SIGNS: [&str; 12] = [
+    "\"java\"",
+    "/java\"",
+    "java -",
+    "JAVA_",
+    "JVM_",
+    "-Xmx",
+    "-XX:",
+    "max-old-space-size",
+    "max_old_space_size",
+    "GOMEMLIMIT",
+    "GCHeapHardLimit",
+    "limits.memory",
+];
+
+/// Kept only for a pod that opts in, or that the scaler has resized.
+pub struct Sizing {
+    pub node: Arc<str>,
+    /// Shared by the pods that are created alike: their owner, and its revision.
+    pub template: String,
+    pub resized_by: Resizer,
+    /// Takes the spec for what it was created with. Absent if the pod cannot be resized.
+    pub size: Option<Arc<PodSize>>,
+    /// In the order of `size.containers`.
+    pub instances: Vec<Instance>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resizer {
+    Nobody,
+    SomeoneElse,
+    Scaler,
+}
+
+pub struct Instance {
+    /// The runtime's, while the container runs.
+    pub id: Option<Arc<str>>,
+    pub is_native_sidecar: bool,
+}
+
+impl Sizing {
+    /// `opts_in` is given the UID of the pod's owner.
+    pub fn of(pod: &DynamicObject, opts_in: impl Fn(&str) -> bool) -> Option<Arc<Self>> {
+        let (metadata, spec, status) = (&pod.metadata, &pod.data["spec"], &pod.data["status"]);
+        let resizes =
+            metadata.managed_fields.iter().flatten().filter(|it| it.subresource.as_deref() == Some("resize"));
+        let resizers = resizes.map(|entry| match entry.manager.as_deref() {
+            Some(FIELD_MANAGER) => Resizer::Scaler,
+            _ => Resizer::SomeoneElse,
+        });
+        let resized_by = resizers.max().unwrap_or(Resizer::Nobody);
+        let owner =
+            controller(metadata).filter(|owner| resized_by == Resizer::Scaler || opts_in(&owner.uid))?;
+        let revision = metadata.labels.as_ref().and_then(|labels| labels.get("controller-revision-hash"));
+
+        let statuses =
+            || items(&status["containerStatuses"]).iter().chain(items(&status["initContainerStatuses"]));
+        let sidecars = items(&spec["initContainers"]).iter().filter(|init| init["restartPolicy"] == "Always");
+        let (containers, instances) = (items(&spec["containers"]).iter().map(|spec| (spec, false)))
+            .chain(sidecars.map(|spec| (spec, true)))
+            .map(|(spec, is_native_sidecar)| {
+                let status = statuses().find(|it| it["name"] == spec["name"]).unwrap_or(&Value::Null);
+                let id = status["containerID"].as_str().filter(|_| status["state"]["running"].is_object());
+                let id = id.and_then(|id| Some(id.split_once("://")?.1.into()));
+                (container(spec, status), Instance { id, is_native_sidecar })
+            })
+            .unzip();
+        // Only a kubelet that can resize puts resources in the status.
+        let is_resizable = statuses().any(|status| status["resources"].is_object())
+            && resources(&spec["resources"]) == Resources::default()
+            && spec["os"]["name"] != "windows";
+        let qos = match status["qosClass"].as_str() {
+            Some("Guaranteed") => Qos::Guaranteed,
+            Some("Burstable") => Qos::Burstable,
+            _ => Qos::BestEffort,
+        };
+        let resize = resize_state(status, metadata.generation);
+        Some(Arc::new(Self {
+            node: spec["nodeName"].as_str().unwrap_or_default().into(),
+            template: format!("{}/{}", owner.uid, revision.map_or("", String::as_str)),
+            resized_by,
+            size: is_resizable.then(|| Arc::new(PodSize { qos, resize, containers })),
+            instances,
+        }))
+    }
+
+    pub fn containers(&self) -> impl Iterator<Item = (&Container, &Instance)> {
+        self.size.iter().flat_map(|size| &size.containers).zip(&self.instances)
+    }
+}
+
+fn container(spec: &Value, status: &Value) -> Container {
+    let wanted = resources(&spec["resources"]);
+    let endings = [&status["state"]["terminated"], &status["lastState"]["terminated"]];
+    let launch = [&spec["command"], &spec["args"], &spec["env"]].map(Value::to_string).concat();
+    Container {
+        name: spec["name"].as_str().unwrap_or_default().into(),
+        wanted,
+        applied: status.get("resources").map_or(wanted, resources),
+        original: wanted,
+        restarts_on_resize: each(|resource| {
+            let restarts = |it: &Value| it["restartPolicy"] == "RestartContainer";
+            items(&spec["resizePolicy"])
+                .iter()
+                .any(|it| it["resourceName"] == resource.to_string() && restarts(it))
+        }),
+        restarts: count(&status["restartCount"]).unwrap_or_default(),
+        last_oom_kill: endings
+            .iter()
+            .find(|it| it["reason"] == "OOMKilled")
+            .and_then(|it| time(&it["finishedAt"])),
+        has_fixed_heap: FIXED_HEAP_SIGNS.iter().any(|sign| launch.contains(sign)),
+    }
+}
+
+fn resize_state(status: &Value, generation: Option<i64>) -> ResizeState {
+    let [pending, applying] = ["PodResizePending", "PodResizeInProgress"].map(|name| condition(status, name));
+    // The verdict on an earlier resize says nothing of the latest.
+    let is_current = pending["observedGeneration"].as_i64().is_none_or(|seen| Some(seen) >= generation);
+    match pending["reason"].as_str().filter(|_| pending["status"] == "True" && is_current) {
+        Some("Infeasible") => ResizeState::Infeasible,
+        Some(_) => ResizeState::Deferred,
+        None if pending["status"] == "True" || applying["status"] == "True" => ResizeState::InProgress,
+        None => ResizeState::Settled,
+    }
+}
+
+pub fn limit_range(object: DynamicObject) -> Option<Object> {
+    let mut whole = LimitRange::default();
+    for limit in items(&object.data["spec"]["limits"]) {
+        let ranges = each(|resource| Range {
+            min: amount(&limit["min"], resource),
+            max: amount(&limit["max"], resource),
+            max_ratio: limit["maxLimitRequestRatio"][resource.to_string()].as_str().and_then(cpu_quantity),
+        });
+        let part = match limit["type"].as_str() {
+            Some("Container") => LimitRange { container: ranges, ..LimitRange::default() },
+            Some("Pod") => LimitRange { pod: ranges, ..LimitRange::default() },
+            _ => continue,
+        };
+        tighten(&mut whole, &part);
+    }
+    Some(Object::LimitRange(Box::new(whole)))
+}
+
+pub fn tighten(whole: &mut LimitRange, part: &LimitRange) {
+    for (own, other) in [(&mut whole.container, part.container), (&mut whole.pod, part.pod)] {
+        *own = each(|resource| {
+            let (own, other) = (own[resource], other[resource]);
+            Range {
+                min: own.min.max(other.min),
+                max: own.max.into_iter().chain(other.max).min(),
+                max_ratio: own.max_ratio.into_iter().chain(other.max_ratio).reduce(f64::min),
+            }
+        });
+    }
+}
+
+fn resources(holder: &Value) -> Resources {
+    each(|resource| Allotment {
+        request: amount(&holder["requests"], resource),
+        limit: amount(&holder["limits"], resource),
+    })
+}
+
+fn amount(list: &Value, resource: Resource) -> Option<u64> {
+    let text = list[resource.to_string()].as_str()?;
+    let amount = match resource {
+        Resource::Cpu => (cpu_quantity(text)? * 1e3).round() as u64,
+        Resource::Memory => memory_quantity(text)?,
+    };
+    (amount > 0).then_some(amount)
+}
+
+fn each<T>(of: impl Fn(Resource) -> T) -> PerResource<T> {
+    PerResource { cpu: of(Resource::Cpu), memory: of(Resource::Memory) }
+}
