@@ -5,9 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::records::ContainerRecord;
+use super::SizeReason;
+use super::cpu_round::CpuRound;
 use super::throttling::{Appetite, PERIOD};
-use super::{Container, SizeReason};
 use crate::Time;
 
 /// Rounds over which the CPU of a request, and the unevenness of use, are averaged.
@@ -15,10 +15,16 @@ const COST_MEMORY: f64 = 20.0;
 const BURST_MEMORY: f64 = 120.0;
 /// Each pod counts as serving this many requests a second more, which stand for its background work.
 const BACKGROUND_RATE: f64 = 1.0;
+/// The cores that a pod's workers can use are known to within this factor. So near the original size, they are it.
+const REACH_ERROR: f64 = 1.15;
+const REACH_MEMORY: f64 = 30.0;
 const MARGIN_GAIN: f64 = 0.02;
+const MOST_LOG_MARGIN: f64 = 1.5;
 /// The paper's α, the multiple of the target at which it grows, and its β min, the deepest shrink.
 const ALPHA: f64 = 3.0;
 const DEEPEST_SHRINK: f64 = 0.5;
+/// One throttled second may be chance, so it adds at most this share. A second one doubles the quota.
+const FIRST_GROWTH: f64 = 0.2;
 /// A size is kept while its headroom is within this share of the right one.
 const DEADBAND: f64 = 0.3;
 /// Rounds for which a size must be too large, and those in which a shrink may be rolled back.
@@ -27,61 +33,10 @@ const ROLLBACK_ROUNDS: u32 = 3;
 /// A request below its limit only shares out a busy node, so it follows use loosely.
 const REQUEST_HEADROOM: f64 = 1.25;
 const REQUEST_CALM_ROUNDS: u32 = 60;
+/// Throttled in more periods than this, it is short of CPU whatever its target.
+const STARVED: f64 = 0.7;
 /// Rounds after throttling for which more headroom is believed to help.
 const THROTTLING_LINGERS: u32 = 30;
-
-/// One second of the containers of one name, in the Ready pods that reported.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct CpuRound {
-    /// Means over the pods.
-    cores: f64,
-    quota: Option<f64>,
-    request: f64,
-    served: f64,
-    /// The busiest pod's smoothed use, less the mean.
-    excess: f64,
-    /// Sums over new samples.
-    elapsed_periods: f64,
-    periods: f64,
-    throttled: f64,
-    steps: f64,
-    squared_steps: f64,
-}
-
-impl CpuRound {
-    pub fn of<'a>(
-        now: Time,
-        containers: impl Iterator<Item = (Container, &'a ContainerRecord)>,
-        served: Option<f64>,
-        ready: u32,
-    ) -> Option<Self> {
-        let (mut sum, mut pods, mut smoothed, mut hottest) = (Self::default(), 0.0, 0.0, 0.0f64);
-        for (container, record) in containers {
-            let Some(usage) = record.fresh(now) else { continue };
-            let cores = |millicores: u64| millicores as f64 / 1e3;
-            pods += 1.0;
-            sum.cores += usage.cores();
-            sum.quota = container.applied.cpu.limit.map(|limit| cores(limit) + sum.quota.unwrap_or(0.0));
-            sum.request += container.applied.cpu.request.map_or(0.0, cores);
-            (smoothed, hottest) = (smoothed + record.mean_use, hottest.max(record.mean_use));
-            if record.is_new {
-                sum.elapsed_periods += (usage.interval.as_secs_f64() / PERIOD).max(usage.periods.into());
-                sum.periods += f64::from(usage.periods);
-                sum.throttled += f64::from(usage.throttled_periods.min(usage.periods));
-                sum.steps += f64::from(u8::from(record.step_in_use.is_some()));
-                sum.squared_steps += record.step_in_use.unwrap_or(0.0).powi(2);
-            }
-        }
-        (pods > 0.0).then(|| Self {
-            cores: sum.cores / pods,
-            quota: sum.quota.map(|quota| quota / pods),
-            request: sum.request / pods,
-            served: served.unwrap_or(0.0) / f64::from(ready.max(1)),
-            excess: hottest - smoothed / pods,
-            ..sum
-        })
-    }
-}
 
 /// A size in cores, which rises at once and falls only after a calm spell.
 #[derive(Clone, Copy, Debug)]
@@ -150,7 +105,14 @@ pub(super) struct Captain {
     #[serde(skip)]
     ratio: f64,
     #[serde(skip)]
+    earlier_quota: Option<f64>,
+    /// What `useful` is smoothed from.
+    #[serde(skip)]
+    reach: Option<f64>,
+    #[serde(skip)]
     unthrottled_rounds: u32,
+    #[serde(skip)]
+    throttled_rounds: u32,
     /// The quota before the last shrink, and the rounds since.
     #[serde(skip)]
     shrunk: Option<(f64, u32)>,
@@ -173,7 +135,11 @@ impl Captain {
         self.round.is_some() && self.unthrottled_rounds < 2 && self.ratio > 0.01
     }
 
-    /// Seconds of CPU for each request.
+    pub fn is_starved(&self) -> bool {
+        self.throttle_ratio() > Some(STARVED)
+    }
+
+    /// Seconds of CPU for each request, background work included.
     pub fn cost(&self) -> Option<f64> {
         self.round.map(|_| self.work.0 / self.work.1).filter(|&cost| cost > 0.0)
     }
@@ -182,7 +148,12 @@ impl Captain {
         self.round = round;
         let Some(round) = round else { return };
         let keep = 1.0 - 1.0 / COST_MEMORY;
-        self.work = (self.work.0 * keep + round.cores, self.work.1 * keep + round.served + BACKGROUND_RATE);
+        if round.traffic.shows_cost || self.work.1 == 0.0 {
+            self.work = (
+                self.work.0 * keep + round.cores,
+                self.work.1 * keep + round.traffic.served + BACKGROUND_RATE,
+            );
+        }
         if round.steps > 0.0 {
             // A step has twice a second's variance, and a second is the mean of its periods.
             let seen = round.squared_steps / round.steps / 2.0 / PERIOD / round.cores.max(1e-3);
@@ -198,15 +169,32 @@ impl Captain {
             if round.throttled > 0.0 { 0 } else { self.unthrottled_rounds.saturating_add(1) };
     }
 
+    /// Records that a pod could not grow past this limit. Of several in one round, the smallest counts.
+    pub fn cramp(&mut self, now: Time, millicores: u64) {
+        let others = self.cramped.filter(|(_, at)| *at == now).map_or(f64::MAX, |(cores, _)| cores);
+        self.cramped = Some((others.min(millicores as f64 / 1e3), now));
+    }
+
+    /// Takes the requests a second that a pod's workers can serve, if they are known to be a limit.
+    pub fn learn_reach(&mut self, by_workers: Option<f64>, original: f64) {
+        // Slowly, since requests that wait for callees make the cost seem higher as a surge begins.
+        let seen = by_workers.zip(self.cost()).map(|(capacity, cost)| capacity * cost);
+        self.reach = seen.map(|seen| self.reach.map_or(seen, |known| known + (seen - known) / REACH_MEMORY));
+        let is_near = |cores: f64| (original / REACH_ERROR..original * REACH_ERROR).contains(&cores);
+        self.useful = self.reach.map(|cores| if is_near(cores) { original } else { cores * REACH_ERROR });
+    }
+
     /// Works out what a pod will ask for, if it gets this many requests a second.
     pub fn expect(&mut self, rate_per_pod: f64) {
         self.appetite = self.round.map(|round| {
-            let burst = self.burst.0 * (2.0 * self.log_margin).exp();
-            let by_rate = self.cost().unwrap_or(0.0) * (rate_per_pod + BACKGROUND_RATE);
+            let cost = self.cost().unwrap_or(0.0);
+            let by_rate = cost * (rate_per_pod + BACKGROUND_RATE);
+            // Evenly spaced requests make every second alike, but not every period.
+            let burst = self.burst.0.max((cost / PERIOD).min(1.0) / 2.0).max(by_rate / 400.0);
             // What chance does not explain of a second's use, or of the busiest pod's, is real.
-            let chance = Appetite::new(by_rate, self.burst.0).deviation * PERIOD.sqrt();
+            let chance = Appetite::new(by_rate, burst).deviation * PERIOD.sqrt();
             let mean = by_rate.max(round.cores - 3.0 * chance) + (round.excess - 0.7 * chance).max(0.0);
-            Appetite::new(mean, burst)
+            Appetite::new(mean, burst * (2.0 * self.log_margin).exp())
         });
     }
 
@@ -243,14 +231,16 @@ impl Captain {
             let (seen, expected) = (round.throttled / round.periods, appetite.ratio_at(applied));
             let surprise = ((seen - expected) / expected.max(0.05).sqrt()).min(2.0);
             let weight = round.periods / round.elapsed_periods;
-            self.log_margin = (self.log_margin + MARGIN_GAIN * weight * surprise).clamp(-1.5, 1.5);
+            self.log_margin += MARGIN_GAIN * weight * surprise;
+            self.log_margin = self.log_margin.clamp(-MOST_LOG_MARGIN, MOST_LOG_MARGIN);
         }
 
+        // A sample and the pod's status may be either side of a resize, but use never exceeds the true quota.
+        let quota = applied.min(self.earlier_quota.replace(applied).unwrap_or(applied)).max(round.cores);
+        let useful = self.useful.filter(|&useful| quota < 0.98 * useful || round.throttled == 0.0);
         let mut need = appetite.quota_for(target);
         let slack = (DEADBAND * (need - appetite.mean)).max(0.02 * need);
-        if let Some(useful) = self.useful.filter(|&useful| applied < useful || round.throttled == 0.0) {
-            need = need.min(useful);
-        }
+        need = need.min(useful.unwrap_or(need));
         // Headroom is no use to a container that its workers keep below its quota.
         if self.unthrottled_rounds > THROTTLING_LINGERS && appetite.mean < held.cores {
             need = need.min(held.cores);
@@ -264,9 +254,12 @@ impl Captain {
         // Ten periods say little, so the bar is higher than the paper's for low targets.
         let bar = (ALPHA * target + 0.2).min(0.6 + target / 2.0);
         let ratio = round.throttled / round.elapsed_periods.max(1.0);
+        self.throttled_rounds = if ratio > bar { self.throttled_rounds.saturating_add(1) } else { 0 };
         if ratio > bar {
-            // Status trails the cgroup, and a throttled container's use is its true quota.
-            let grown = applied.max(round.cores) * (1.0 + (ratio - bar) / (1.0 - bar));
+            let gain = if self.throttled_rounds > 1 { 1.0 } else { FIRST_GROWTH };
+            let draining = need + round.traffic.in_hand * self.cost().unwrap_or(0.0);
+            let grown = draining.max(quota * (1.0 + gain * (ratio - bar) / (1.0 - bar)));
+            let grown = grown.min(useful.unwrap_or(grown));
             let (cores, reason) = match self.shrunk.take() {
                 Some((from, _)) if 2.0 * from - held.cores > grown => {
                     (2.0 * from - held.cores, SizeReason::RolledBack)

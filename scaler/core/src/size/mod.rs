@@ -7,6 +7,7 @@ mod action;
 pub(crate) mod axes;
 mod bounds;
 mod captain;
+mod cpu_round;
 mod facts;
 mod pods;
 mod records;
@@ -22,7 +23,8 @@ use meshscale_report::Traffic;
 use serde::{Deserialize, Serialize};
 
 pub use self::action::{Change, ContainerEvidence, PodResize, SizeFinding, SizeReason};
-use self::captain::{Captain, CpuRound};
+use self::captain::Captain;
+use self::cpu_round::{CpuRound, PodTraffic};
 pub use self::facts::{
     Allotment, Container, LimitRange, PerResource, PodSize, Qos, Range, ResizeState, Resource, Resources,
     Usage,
@@ -36,6 +38,7 @@ use crate::{Mode, Pod, PodState, Time, Workload};
 
 /// Rounds of usage from every Ready pod that a shrink needs.
 const FULL_WINDOW_ROUNDS: u32 = 30;
+const QUICK_ROUNDS: f64 = 2.5;
 
 /// What is remembered of one workload's sizes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -50,6 +53,13 @@ pub(crate) struct Sizing {
     pods: BTreeMap<Arc<str>, PodRecord>,
     #[serde(skip)]
     complete_rounds: u32,
+    /// Rounds in a row that it was overloaded with CPU to spare, and when that last went on for long enough to tell.
+    #[serde(skip)]
+    stuck_rounds: u32,
+    workers_bound: Option<Time>,
+    /// Arrivals a second, hardly smoothed.
+    #[serde(skip)]
+    quick_rate: f64,
 }
 
 /// The controllers for the containers of one name.
@@ -99,7 +109,7 @@ impl Sizing {
     }
 
     /// Takes in the usage that came since the last round.
-    pub fn observe(&mut self, now: Time, workload: &Workload, round: &Round) {
+    pub fn observe<'a>(&mut self, now: Time, workload: &'a Workload, round: &Round) {
         let policy = &workload.policy;
         let is_wanted = |resource| policy.resize[resource] || self.has_resized[resource];
         if policy.mode == Mode::Off || !Resource::ALL.into_iter().any(is_wanted) {
@@ -115,17 +125,25 @@ impl Sizing {
         self.follow_template(workload);
 
         let ready = sized_pods(workload).filter(|(pod, _)| pod.state == PodState::Ready);
-        let served = round.inbound(|traffic: &Traffic| traffic.successes() + traffic.errors);
+        let traffic = PodTraffic::of(round);
+        let arrived = round.inbound(Traffic::demand).unwrap_or(0.0);
+        self.quick_rate += (arrived - self.quick_rate) / QUICK_ROUNDS;
         for (name, sizer) in &mut self.containers {
-            let of = |(pod, size): (&Pod, &PodSize)| {
+            let of = |(pod, size): (&Pod, &'a PodSize)| {
                 let container = size.containers.iter().find(|container| container.name == *name)?;
-                Some((container.clone(), self.pods.get(&pod.name)?.containers.get(name)?))
+                Some((container, self.pods.get(&pod.name)?.containers.get(name)?))
             };
-            sizer.cpu.observe(CpuRound::of(now, ready.clone().filter_map(of), served, round.ready));
+            sizer.cpu.observe(CpuRound::of(now, ready.clone().filter_map(of), traffic));
             sized_pods(workload).filter_map(of).for_each(|(_, record)| sizer.memory.observe(now, record));
         }
         let is_complete = ready.clone().next().is_some() && self.silent_pods(now, workload) == 0;
         self.complete_rounds = if is_complete { self.complete_rounds.saturating_add(1) } else { 0 };
+    }
+
+    /// The rate to size for. What the last seconds show above the smoothed `level`, beyond chance, is taken for a ramp.
+    fn rate_ahead(&self, level: f64) -> f64 {
+        let chance = (level / (2.0 * QUICK_ROUNDS - 1.0)).sqrt();
+        level + (self.quick_rate - level - chance).clamp(0.0, 0.25 * level)
     }
 
     /// Queues in a throttled pod tell of its quota, and not of its workers.

@@ -39,7 +39,7 @@ pub(crate) fn resize(now: Time, nodes: &mut [Node], allowed: &[Allowed], cluster
         let staying = if node.advice_only().is_none() { allowed.target } else { node.replicas };
         let pods = f64::from(node.round.ready.min(staying).max(1));
         let rate = node.proposal.rate.unwrap_or(node.state.learned.arrivals.rate());
-        let rate = if node.round.has_data() { rate } else { 0.0 };
+        let rate = if node.round.has_data() { node.state.size.rate_ahead(rate) } else { 0.0 };
         node.state.size.containers.values_mut().for_each(|sizer| sizer.cpu.expect(rate / pods));
     }
     tower::set_targets(nodes);
@@ -176,14 +176,20 @@ impl Turn<'_> {
         if record.sent.is_some() || self.size.qos == Qos::BestEffort {
             return Vec::new();
         }
+        // A container that is not running takes its size when it next starts.
+        let can_apply = self.lacks_room() || matches!(self.pod.state, PodState::Ready | PodState::Unready);
         match record.waiting_since {
-            Some(since) if self.now.since(since) >= patience(self.size.resize) => self.withdraw(node),
-            Some(_) if matches!(self.size.resize, ResizeState::Deferred | ResizeState::Infeasible) => {
-                Vec::new()
+            Some(since) if can_apply && self.now.since(since) >= patience(self.size.resize) => {
+                self.withdraw(node)
             }
+            Some(_) if self.lacks_room() => Vec::new(),
             Some(_) => Self { may_shrink: false, ..self }.fulfil(node),
             None => self.fulfil(node),
         }
+    }
+
+    fn lacks_room(self) -> bool {
+        matches!(self.size.resize, ResizeState::Deferred | ResizeState::Infeasible)
     }
 
     fn list(self, to: &[Resources], reason: impl Fn(usize, Resource) -> SizeReason) -> Vec<Change> {
@@ -204,12 +210,16 @@ impl Turn<'_> {
             self.size.containers.iter().map(|container| container.applied).collect();
         let mut changes = self.list(&applied, |_, _| SizeReason::Withdrawn);
         changes.retain(|change| {
-            node.state.size.has_resized[change.resource] && change.from.map(|_| 0) == change.to.map(|_| 0)
+            let is_ours =
+                node.workload.policy.resize[change.resource] || node.state.size.has_resized[change.resource];
+            is_ours && change.from.map(|_| 0) == change.to.map(|_| 0)
         });
         let Some(record) = node.state.size.pods.get_mut(&self.pod.name) else { return changes };
-        let lacks_room = matches!(self.size.resize, ResizeState::Deferred | ResizeState::Infeasible);
-        for undone in &changes {
-            let asked = Change { from: undone.to, to: undone.from, ..undone.clone() };
+        let asked =
+            changes.iter().map(|undone| Change { from: undone.to, to: undone.from, ..undone.clone() });
+        // A node with a static CPU policy finds even a shrink infeasible.
+        let lacks_room = self.lacks_room() && asked.clone().any(|change| change.grows());
+        for asked in asked {
             if lacks_room && asked.grows() {
                 // Half as much may fit.
                 let is_wide = asked.to.request > asked.from.request.map(|amount| amount + amount / 2);
@@ -219,12 +229,8 @@ impl Turn<'_> {
             }
             record.withdrawn = Some(self.now);
             let sizer = node.state.size.containers.get_mut(&asked.container);
-            if let Some((sizer, limit)) =
-                sizer.zip(asked.from.limit).filter(|_| asked.resource == Resource::Cpu)
-            {
-                sizer.cpu.cramped =
-                    asked.grows().then_some((limit as f64 / 1e3, self.now)).or(sizer.cpu.cramped);
-            }
+            let limit = asked.from.limit.filter(|_| asked.resource == Resource::Cpu && asked.grows());
+            sizer.zip(limit).into_iter().for_each(|(sizer, limit)| sizer.cpu.cramp(self.now, limit));
         }
         changes
     }
@@ -255,12 +261,10 @@ impl Turn<'_> {
                 let is_slight = share < 1.0 && before.is_within(LEAST_CUT_CHANGE, granted);
                 to[index][resource] = if is_slight { before } else { granted };
                 reasons.insert((index, resource), wish.reason);
-                let granted = to[index][resource].limit.filter(|&limit| Some(limit) < wish.needed_limit);
-                let sizer = node.state.size.containers.get_mut(&containers[index].name);
-                if let Some((sizer, limit)) = sizer.zip(granted).filter(|_| resource == Resource::Cpu) {
-                    let others =
-                        sizer.cpu.cramped.filter(|(_, at)| *at == self.now).map_or(f64::MAX, |it| it.0);
-                    sizer.cpu.cramped = Some(((limit as f64 / 1e3).min(others), self.now));
+                if resource == Resource::Cpu && to[index].cpu.limit < wish.needed_limit {
+                    let sizer = node.state.size.containers.get_mut(&containers[index].name);
+                    let limit = containers[index].applied.cpu.limit;
+                    sizer.zip(limit).into_iter().for_each(|(sizer, limit)| sizer.cpu.cramp(self.now, limit));
                 }
             }
             if !self.range.pod[resource].admits(to.iter().map(|to| to[resource])) {

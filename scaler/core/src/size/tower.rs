@@ -19,8 +19,8 @@ const LADDER: [f64; 12] = [0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.2
 const UNTHROTTLED: f64 = 0.6;
 /// Stalls have a longer tail than a normal curve of their variance.
 const TAIL: f64 = 1.3;
-/// Makes a logistic curve match a normal one, but for its heavier tail.
-const LOGISTIC_SCALE: f64 = 1.7;
+/// At 1.7 a logistic curve matches a normal one. Backlogs give the latency of windows a longer tail.
+const LOGISTIC_SCALE: f64 = 1.3;
 const WINDOW_ROUNDS: u32 = SLO_WINDOW.as_secs() as u32;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -13,6 +13,8 @@ use crate::Time;
 const LOW: f64 = 0.7;
 const HIGH: f64 = 0.9;
 const HEADROOM: f64 = 1.3;
+/// Passing a request kills nothing, so it needs less.
+const REQUEST_HEADROOM: f64 = 1.2;
 /// How long a peak counts. A low request risks an eviction from a full node, and a low limit a kill on any.
 const REQUEST_MEMORY: Duration = Duration::from_secs(1_800);
 const LIMIT_MEMORY: Duration = Duration::from_secs(8 * 86_400);
@@ -80,7 +82,7 @@ impl Watermarks {
 
     /// The least limit that is safe to lower to. A restarted container keeps its limit, so it must fit a start.
     pub fn safe_limit(&self) -> u64 {
-        self.high_water.or(self.startup).map_or(u64::MAX, with_headroom)
+        self.high_water.or(self.startup).map_or(u64::MAX, |peak| above(peak, HEADROOM))
     }
 
     /// Whether it needs more than this limit.
@@ -92,11 +94,12 @@ impl Watermarks {
     /// What these amounts should be, were there no bounds. A fixed heap would only grow into a higher limit.
     pub fn size(&self, now: Allotment, has_fixed_heap: bool) -> (Allotment, SizeReason) {
         let (peak, lasting) = (self.peak(), self.lasting.highest().max(self.startup));
-        let request =
-            now.request.map(|request| follow(request, peak).max(self.killed_at.map_or(0, with_headroom)));
+        let request = now.request.map(|request| follow(request, peak.max(self.killed_at), REQUEST_HEADROOM));
         // A kill hides how much was wanted, and each further one costs a restart.
         let after_kill = self.killed_at.map_or(0, |at| at.saturating_mul(2));
-        let limit = now.limit.map(|limit| follow(limit, lasting.filter(|_| !has_fixed_heap)).max(after_kill));
+        let limit = now
+            .limit
+            .map(|limit| follow(limit, lasting.filter(|_| !has_fixed_heap), HEADROOM).max(after_kill));
         let reason = match self.killed_at {
             Some(at) if peak <= Some(at) || limit == Some(after_kill) && limit > now.limit => {
                 SizeReason::OomKilled { at }
@@ -107,10 +110,12 @@ impl Watermarks {
     }
 }
 
-fn follow(size: u64, peak: Option<u64>) -> u64 {
-    peak.filter(|&peak| !(LOW..=HIGH).contains(&(peak as f64 / size as f64))).map_or(size, with_headroom)
+fn follow(size: u64, peak: Option<u64>, headroom: f64) -> u64 {
+    peak.filter(|&peak| !(LOW..=HIGH).contains(&(peak as f64 / size as f64)))
+        .map_or(size, |peak| above(peak, headroom))
 }
 
-fn with_headroom(bytes: u64) -> u64 {
-    ((bytes as f64 * HEADROOM / MEBIBYTE as f64).ceil() as u64).saturating_mul(MEBIBYTE)
+/// In whole mebibytes.
+fn above(bytes: u64, headroom: f64) -> u64 {
+    ((bytes as f64 * headroom / MEBIBYTE as f64).ceil() as u64).saturating_mul(MEBIBYTE)
 }

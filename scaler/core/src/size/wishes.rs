@@ -1,17 +1,10 @@
 //! What one container should have of one resource, before the rules for its whole pod.
 
-use std::time::Duration;
-
 use super::bounds::Bounds;
 use super::pods::Turn;
-use super::{Allotment, Container, Qos, Resource, SizeFinding, SizeReason, Sizer};
+use super::{Allotment, Container, Qos, Resource, SizeFinding, SizeReason, Sizer, sized_pods};
 use crate::Finding;
 use crate::graph::Node;
-
-/// Within this long of its creation, a pod's first resize is to catch up with the others.
-const NEW_FOR: Duration = Duration::from_secs(600);
-/// A container at its ceiling is short of CPU once it is throttled in this share of periods.
-const STARVED: f64 = 0.7;
 
 #[derive(Clone, Copy)]
 pub(super) struct Wish {
@@ -62,9 +55,7 @@ pub(super) fn wish(node: &mut Node, turn: Turn, container: &Container, resource:
             (to, reason) = (to.with(original, u64::max), SizeReason::Restored);
         }
         let is_short = match resource {
-            Resource::Cpu => {
-                sizer.cpu.throttle_ratio() > Some(STARVED) && node.replicas >= node.proposal.wanted
-            }
+            Resource::Cpu => sizer.cpu.is_starved(),
             Resource::Memory => from.limit.is_some_and(|limit| sizer.memory.outgrows(limit)),
         };
         if is_short && from.limit >= Some(bounds.most) {
@@ -89,11 +80,11 @@ pub(super) fn wish(node: &mut Node, turn: Turn, container: &Container, resource:
             if barrier.bars_growth { (u64::min, u64::max) } else { (u64::max, u64::min) };
         to = to.with(barrier.furthest.with(from, further), nearer);
     }
-    let is_new =
-        from == original && turn.now.since(turn.pod.created) < NEW_FOR && sizing.has_resized[resource];
+    let mut others = sized_pods(node.workload).flat_map(|(_, size)| &size.containers);
+    let is_new = from == original && others.any(|other| other.name == *name && other.wanted[resource] == to);
     Some(Wish {
         to,
-        reason: if is_new && reason == SizeReason::CpuUse { SizeReason::NewPod } else { reason },
+        reason: if is_new && reason != SizeReason::Restored { SizeReason::NewPod } else { reason },
         needed_limit,
     })
 }

@@ -8,6 +8,7 @@ mod kpa;
 mod meshscale;
 mod metrics_server;
 pub mod papers;
+mod printing;
 mod spelling;
 mod vertical;
 

@@ -1,6 +1,5 @@
-//! Strategies as text, such as `hpa:target=0.7,hold=300s`.
+//! Reads strategies from text, such as `hpa:target=0.7,hold=300s`.
 
-use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
@@ -16,12 +15,12 @@ use crate::scenario::parse_duration;
 
 const NAMES: &str = "auto, microscaler, hpa, keda, kpa, fixed, foresight, local, global, printed, threshold, k8s-cpu, \
      k8s-cpu-fast, autothrottle, pre-hvpa and hpa-vpa";
-const SIGNALS: [(Signal, &str); 3] =
+pub(super) const SIGNALS: [(Signal, &str); 3] =
     [(Signal::Reactive, "reactive"), (Signal::Proactive, "proactive"), (Signal::Mixed, "mixed")];
-const SEARCHES: [(Search, &str); 3] =
+pub(super) const SEARCHES: [(Search, &str); 3] =
     [(Search::Both, "both"), (Search::Bayesian, "bayesian"), (Search::Stepwise, "stepwise")];
-const FORECASTS: [(bool, &str); 2] = [(false, "none"), (true, "ridge")];
-const FAMILIES: [(Family, &str); 7] = [
+pub(super) const FORECASTS: [(bool, &str); 2] = [(false, "none"), (true, "ridge")];
+pub(super) const FAMILIES: [(Family, &str); 7] = [
     (Family::Hpa, "hpa"),
     (Family::Keda, "keda"),
     (Family::Kpa, "kpa"),
@@ -31,7 +30,7 @@ const FAMILIES: [(Family, &str); 7] = [
     (Family::Autothrottle, "autothrottle"),
 ];
 /// Six hours of random actions and six of learning, as in its authors' runs.
-const TRAINING: Duration = Duration::from_secs(12 * 3_600);
+pub(super) const TRAINING: Duration = Duration::from_secs(12 * 3_600);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -222,98 +221,6 @@ impl FromStr for Setup {
             Strategy::Tuned(_) => Err(InvalidStrategy(format!("`{text}` is many runs, and not one"))),
         }
     }
-}
-
-impl fmt::Display for Strategy {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exact(setup) => setup.fmt(formatter),
-            Self::Tuned(Family::Foresight) => write!(formatter, "foresight"),
-            Self::Tuned(family) => write!(formatter, "{}:tuned", FAMILIES[*family as usize].1),
-        }
-    }
-}
-
-impl fmt::Display for Setup {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let seconds = |duration: &Duration| format!("{}s", duration.as_secs_f64());
-        match self {
-            Self::Fixed => write!(formatter, "fixed"),
-            Self::Meshscale { strategy: CoreStrategy::Auto, settings, resize } => {
-                let stages: Vec<_> = settings.without.iter().map(|stage| stage.name()).collect();
-                let without = (!stages.is_empty()).then(|| format!("without={}", stages.join("+")));
-                let options: Vec<_> = without.into_iter().chain(resize.map(resize_option)).collect();
-                write!(formatter, "auto{}{}", if options.is_empty() { "" } else { ":" }, options.join(","))
-            }
-            Self::Meshscale { settings, .. } if *settings == Settings::default() => {
-                write!(formatter, "microscaler")
-            }
-            Self::Meshscale { settings, .. } => {
-                let (window, detection) =
-                    (&settings.microscaler_window, &settings.microscaler_detection_window);
-                write!(formatter, "microscaler:window={},detection={}", seconds(window), seconds(detection))
-            }
-            Self::Hpa { target, hold } => write!(formatter, "hpa:target={target},hold={}", seconds(hold)),
-            Self::Keda { target, hold, latency } => {
-                let latency = latency.map(|latency| format!(",latency={}", seconds(&latency)));
-                write!(
-                    formatter,
-                    "keda:target={target},hold={}{}",
-                    seconds(hold),
-                    latency.unwrap_or_default()
-                )
-            }
-            Self::Kpa { target, panic } => write!(formatter, "kpa:target={target},panic={panic}"),
-            Self::Paper(paper @ (Paper::Local(ladder) | Paper::Global(ladder))) => {
-                let name = if matches!(paper, Paper::Local(_)) { "local" } else { "global" };
-                let Ladder { signal, margin, band, step, season_seconds } = *ladder;
-                write!(
-                    formatter,
-                    "{name}:signal={},margin={margin},band={band},step={step}",
-                    SIGNALS[signal as usize].1
-                )?;
-                if signal == Signal::Reactive {
-                    Ok(())
-                } else {
-                    write!(formatter, ",season={season_seconds}s")
-                }
-            }
-            Self::Paper(Paper::Printed(Printed { search, floor })) => {
-                write!(formatter, "printed:search={},floor={floor}", SEARCHES[*search as usize].1)
-            }
-            Self::Paper(Paper::Threshold { target, forecasts }) => {
-                write!(
-                    formatter,
-                    "threshold:target={target},forecast={}",
-                    FORECASTS[usize::from(*forecasts)].1
-                )
-            }
-            Self::Vertical(Vertical::K8sCpu { target, is_fast }) => {
-                write!(formatter, "k8s-cpu{}:target={target}", if *is_fast { "-fast" } else { "" })
-            }
-            Self::Vertical(Vertical::Captains { light, heavy }) => {
-                write!(formatter, "autothrottle:light={light},heavy={heavy}")
-            }
-            Self::Vertical(Vertical::Autothrottle { training: TRAINING }) => {
-                write!(formatter, "autothrottle")
-            }
-            Self::Vertical(Vertical::Autothrottle { training }) => {
-                write!(formatter, "autothrottle:training={}", seconds(training))
-            }
-            Self::Vertical(Vertical::PreHvpa { target }) => write!(formatter, "pre-hvpa:target={target}"),
-            Self::Vertical(Vertical::HpaVpa { target, resize }) => {
-                write!(formatter, "hpa-vpa:target={target},{}", resize_option(*resize))
-            }
-            Self::Foresight { budget } => write!(formatter, "foresight:budget={budget}"),
-        }
-    }
-}
-
-fn resize_option(resize: PerResource<bool>) -> String {
-    format!(
-        "resize={}",
-        [["off", "memory"], ["cpu", "cpu+memory"]][usize::from(resize.cpu)][usize::from(resize.memory)]
-    )
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod growing;
 mod meshes;
+mod resizing;
 mod safety;
 mod shrinking;
 mod story;

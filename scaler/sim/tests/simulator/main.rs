@@ -6,6 +6,7 @@ mod planning;
 mod queueing;
 mod refusals;
 mod report;
+mod resizing;
 mod rivals;
 mod scoring;
 mod traces;

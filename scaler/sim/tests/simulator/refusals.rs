@@ -45,6 +45,10 @@ fn each_mistake_is_placed_and_named() {
         ("duration: 1m", "duration: 90d", 1, "to 31days"),
         (", workFactor: 2", "", 13, "changes nothing"),
         ("workFactor: 2", "calls: {a: 1}", 13, "exactly one call"),
+        ("work: 5ms", "work: 5ms\n    resize: disk", 10, "not one of cpu, memory"),
+        ("work: 5ms", "work: 5ms\n    cpuLimit: 0.5", 10, "no less than a request"),
+        ("work: 5ms", "work: 5ms\n    maxMemory: 256", 10, "such as 128Mi"),
+        ("workFactor: 2", "leak: 1Mi", 13, "memoryUse"),
         ("workFactor: 2", "share: 1", 13, "versionOf"),
     ] {
         assert!(GOOD.contains(right), "{right}");
