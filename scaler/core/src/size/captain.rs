@@ -261,8 +261,8 @@ impl Captain {
             let grown = draining.max(quota * (1.0 + gain * (ratio - bar) / (1.0 - bar)));
             let grown = grown.min(useful.unwrap_or(grown));
             let (cores, reason) = match self.shrunk.take() {
-                Some((from, _)) if 2.0 * from - held.cores > grown => {
-                    (2.0 * from - held.cores, SizeReason::RolledBack)
+                Some((from, _)) if 2.0 * from - before > grown => {
+                    (2.0 * from - before, SizeReason::RolledBack)
                 }
                 _ => (grown, SizeReason::Throttled { ratio, target }),
             };
