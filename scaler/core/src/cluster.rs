@@ -48,6 +48,9 @@ pub struct Workload {
     pub cores_per_pod: f64,
     /// Cores that its pods use in all, where the metrics API gives them.
     pub cores_used: Option<f64>,
+    /// The same as a share of the CPU limit: the mean over Ready pods, each by its container that is nearest
+    /// to its own. Zero where there is no limit.
+    pub cpu_limit_used: Option<f64>,
     /// Its last valid policy.
     pub policy: Policy,
     /// Its annotations, or its namespace's, have an error now.
@@ -76,6 +79,7 @@ impl Workload {
             pods: Vec::new(),
             cores_per_pod: 1.0,
             cores_used: None,
+            cpu_limit_used: None,
             policy,
             policy_is_broken: false,
             is_stateful: false,

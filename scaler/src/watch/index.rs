@@ -10,6 +10,7 @@ use super::Kind;
 use super::objects::Object;
 use super::originals::Originals;
 use super::sizing::Sizing;
+use super::usage::Cores;
 use super::view::{ValidPolicies, View};
 
 /// A namespace and a name. A Namespace object is in itself.
@@ -21,7 +22,7 @@ pub struct Index {
     /// The kinds that own pods have been looked up at least once.
     pub has_discovered: bool,
     /// Cores that each pod uses, where the metrics API gives them.
-    pub usage: HashMap<Key, f64>,
+    pub usage: HashMap<Key, Cores>,
     /// The UIDs of the owners of pods that opt in to resizing, as of the last view.
     pub resized_owners: HashSet<String>,
     pub originals: Originals,

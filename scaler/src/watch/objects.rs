@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::budget::Budget;
 use super::sizing::Sizing;
+use super::usage::Cores;
 use crate::run::FIELD_MANAGER;
 
 pub type Labels = BTreeMap<String, String>;
@@ -60,6 +61,7 @@ pub struct Pod {
     pub created: Time,
     pub ready_since: Option<Time>,
     pub cores: f64,
+    pub cpu_limits: Cores,
     pub has_volume_claim: bool,
     pub has_proxy: bool,
     /// The index fills it in, since it knows which pods opt in.
@@ -106,6 +108,7 @@ pub fn pod(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Object
         created: metadata.creation_timestamp.map(|created| to_time(created.0)).unwrap_or_default(),
         ready_since: time(&ready["lastTransitionTime"]).filter(|_| ready["status"] == "True"),
         cores: reserved_cores(spec),
+        cpu_limits: Cores::read(running_containers(spec).chain([spec]), "/resources/limits/cpu"),
         has_volume_claim: has_volume_claim(spec),
         has_proxy: ["containers", "initContainers"]
             .iter()
@@ -239,9 +242,13 @@ fn reserved_cores(pod_spec: &Value) -> f64 {
         let resources = &holder["resources"];
         resources["requests"]["cpu"].as_str().or(resources["limits"]["cpu"].as_str()).and_then(cpu_quantity)
     };
+    cores(pod_spec).unwrap_or_else(|| running_containers(pod_spec).filter_map(cores).sum())
+}
+
+/// Native sidecars too.
+pub fn running_containers(pod_spec: &Value) -> impl Iterator<Item = &Value> {
     let sidecars = items(&pod_spec["initContainers"]).iter().filter(|init| init["restartPolicy"] == "Always");
-    cores(pod_spec)
-        .unwrap_or_else(|| items(&pod_spec["containers"]).iter().chain(sidecars).filter_map(cores).sum())
+    items(&pod_spec["containers"]).iter().chain(sidecars)
 }
 
 fn has_volume_claim(pod_spec: &Value) -> bool {

@@ -130,6 +130,36 @@ fn a_pods_state_follows_its_status() {
     assert_eq!(shop.workload("cart").pods[0].state, PodState::Terminating);
 }
 
+fn set_usage(shop: &mut Shop, usage: &[(&str, &str)]) {
+    let containers: Vec<_> = usage.iter().map(|(name, cpu)| json!({"name": name, "cpu": cpu})).collect();
+    shop.index
+        .usage
+        .insert(("shop".into(), "cart".into()), super::usage::Cores::read(containers.iter(), "/cpu"));
+}
+
+#[test]
+fn cpu_is_judged_by_the_container_or_pod_nearest_to_its_limit() {
+    let limit = |cpu| json!({"limits": {"cpu": cpu}});
+    let mut shop = Shop::new();
+    shop.deploy("cart", 1, json!({}));
+    for (app, proxy, pod, share) in [
+        (limit("250m"), limit("2"), json!({}), 0.5),
+        (limit("1"), limit("500m"), json!({}), 0.75),
+        (json!({}), limit("2"), limit("500m"), 1.0),
+        (json!({}), limit("0"), json!({}), 0.0),
+    ] {
+        let spec = json!({
+            "containers": [{"name": "app", "resources": app}],
+            "initContainers": [{"name": "proxy", "resources": proxy, "restartPolicy": "Always"}],
+            "resources": pod,
+        });
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        shop.put("Pod/cart", Some("ReplicaSet/cart"), json!({"spec": spec, "status": status}));
+        set_usage(&mut shop, &[("app", "125m"), ("proxy", "375000000n")]);
+        assert_eq!(shop.workload("cart").cpu_limit_used, Some(share), "{spec}");
+    }
+}
+
 #[test]
 fn cores_count_sidecars_and_volumes_make_a_workload_stateful() {
     let cpu = |amount| json!({"requests": {"cpu": amount}});
@@ -143,7 +173,7 @@ fn cores_count_sidecars_and_volumes_make_a_workload_stateful() {
         "volumes": [{"persistentVolumeClaim": {}}],
     });
     shop.put("Pod/cart", Some("ReplicaSet/cart"), json!({"spec": spec}));
-    shop.index.usage.insert(("shop".into(), "cart".into()), 0.2);
+    set_usage(&mut shop, &[("app", "0.2")]);
     let cart = shop.workload("cart");
     assert_eq!((cart.cores_per_pod, cart.cores_used, cart.is_stateful), (0.75, Some(0.2), true));
     shop.put("Deployment/redis", None, json!({"spec": {"strategy": {"type": "Recreate"}}}));

@@ -7,6 +7,7 @@ use std::time::Duration;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, Client};
 use meshscale_core::policy::cpu_quantity;
+use serde_json::Value;
 use tokio::sync::Mutex;
 use tracing::{debug, info};
 
@@ -17,6 +18,38 @@ use crate::connection::{cause, within};
 
 /// The kubelet refreshes its figures no faster.
 const POLL_INTERVAL: Duration = Duration::from_secs(15);
+
+/// Cores, by container.
+#[derive(Default)]
+pub struct Cores(Vec<(Box<str>, f64)>);
+
+impl Cores {
+    /// Reads each container's amount at a JSON pointer. A pod's own `resources` have no name.
+    pub fn read<'a>(containers: impl Iterator<Item = &'a Value>, pointer: &str) -> Self {
+        let entry = |container: &Value| {
+            let cores = cpu_quantity(container.pointer(pointer)?.as_str()?)?;
+            Some((container["name"].as_str().unwrap_or_default().into(), cores))
+        };
+        Self(containers.filter_map(entry).collect())
+    }
+
+    pub fn total(&self) -> f64 {
+        self.0.iter().map(|(_, cores)| cores).sum()
+    }
+
+    /// The highest share of any limit.
+    pub fn share_of(&self, limits: &Self) -> f64 {
+        let used = |name: &str| {
+            self.0.iter().filter(|it| name.is_empty() || *it.0 == *name).map(|it| it.1).sum::<f64>()
+        };
+        limits
+            .0
+            .iter()
+            .filter(|(_, limit)| *limit > 0.0)
+            .map(|(name, limit)| used(name) / limit)
+            .fold(0.0, f64::max)
+    }
+}
 
 pub async fn poll(client: Client, index: Arc<Mutex<Index>>) {
     let resource = ApiResource::from_gvk_with_plural(
@@ -36,10 +69,8 @@ pub async fn poll(client: Client, index: Arc<Mutex<Index>>) {
             let api = Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, &resource);
             match within(CALL_TIMEOUT, api.list(&ListParams::default())).await {
                 Ok(pods) => usage.extend(pods.into_iter().filter_map(|pod| {
-                    let containers = pod.data["containers"].as_array()?.iter();
-                    let cores =
-                        containers.filter_map(|container| cpu_quantity(container["usage"]["cpu"].as_str()?));
-                    Some(((namespace.clone(), pod.metadata.name?.into()), cores.sum::<f64>()))
+                    let cores = Cores::read(pod.data["containers"].as_array()?.iter(), "/usage/cpu");
+                    Some(((namespace.clone(), pod.metadata.name?.into()), cores))
                 })),
                 Err(error) => {
                     debug!(cause = cause(&error), "cannot read the metrics API");

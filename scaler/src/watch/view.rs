@@ -252,12 +252,16 @@ impl Members<'_> {
             ready_since: pod.ready_since,
             size: size_of(pod),
         });
+        let ready = live().filter(|(_, pod)| pod.state == PodState::Ready);
+        let shares: Vec<f64> =
+            ready.filter_map(|(key, pod)| Some(index.usage.get(*key)?.share_of(&pod.cpu_limits))).collect();
         Workload {
             pods: pods.collect(),
             cores_per_pod: if cores > 0.0 { cores } else { plain.cores_per_pod },
             cores_used: live()
-                .filter_map(|(key, _)| index.usage.get(*key).copied())
+                .filter_map(|(key, _)| Some(index.usage.get(*key)?.total()))
                 .reduce(|sum, cores| sum + cores),
+            cpu_limit_used: (!shares.is_empty()).then(|| shares.iter().sum::<f64>() / shares.len() as f64),
             is_stateful: resource.kind == "StatefulSet"
                 || object.is_stateful
                 || live().any(|(_, pod)| pod.has_volume_claim),

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::cpu_limit::CpuLimit;
 use super::delay::Delay;
 use super::lightest::Lightest;
 use super::queueing::{PodModel, WaitFit, WaitSample};
 use super::ratio::{Ratio, Tuning};
 use super::sample::{WarmSample, busy_and_queued};
+use super::saturation::Saturation;
 use super::workers::{Probe, Shape, WorkerFit};
 use crate::Time;
 
@@ -65,6 +67,7 @@ pub(super) struct Conditions {
     pub may_be_short: bool,
     /// Queues here say nothing of the usual: it is overloaded, skewed, or has cold pods.
     pub is_disturbed: bool,
+    pub is_full: bool,
     pub callee_is_saturated: bool,
 }
 
@@ -76,6 +79,8 @@ pub(super) struct Capacity {
     waits: WaitFit,
     usual: Option<Usual>,
     lightest: Lightest,
+    pub cpu_limit: CpuLimit,
+    saturation: Saturation,
     /// When the cost last changed, or a disturbance was last seen.
     unsettled: Time,
     rounds: u32,
@@ -94,7 +99,18 @@ pub(super) struct Capacity {
 }
 
 impl Capacity {
+    /// The fit, held to any limit that it does not show.
     pub fn estimate(&self) -> Option<Estimate> {
+        let mut estimate = self.fitted()?;
+        let limits = [self.cpu_limit.rate_per_pod(), self.saturation.rate_per_pod()].into_iter().flatten();
+        if let Some(limit) = limits.reduce(f64::min).filter(|&limit| limit < estimate.pod.capacity()) {
+            estimate.pod.hold_time = f64::from(estimate.pod.workers) / limit;
+            estimate.is_lower_bound = false;
+        }
+        Some(estimate)
+    }
+
+    fn fitted(&self) -> Option<Estimate> {
         let hold_time = self.hold_time.mean().filter(|&time| time > 0.0)?;
         let is_known = self.requests >= FEWEST_REQUESTS && self.rounds >= FEWEST_ROUNDS;
         (is_known && (self.fit.is_informed || self.has_backed_up)).then(|| Estimate {
@@ -132,6 +148,7 @@ impl Capacity {
             return;
         }
         let shape = self.fit.shape;
+        self.saturation.add(now, sample, conditions.is_full);
         self.fit.add_work(sample);
         self.watch_for_backlog(sample, conditions, is_known);
         if is_known && is_failing && self.fit.shape == shape {
@@ -160,16 +177,21 @@ impl Capacity {
             self.waits.discard();
             false
         };
-        let Some(estimate) = self.estimate().filter(|_| !has_changed && !conditions.is_disturbed) else {
+        if let Some(fitted) = self.fitted().filter(|_| !conditions.is_disturbed) {
+            self.saturation.hear(sample, fitted.pod.capacity().min(self.cpu_limit.rate_per_pod().unwrap_or(f64::MAX)));
+        }
+        let estimates = self.estimate().zip(self.fitted());
+        let Some((estimate, fitted)) = estimates.filter(|_| !has_changed && !conditions.is_disturbed) else {
             self.unsettled = now;
             return self.waits.discard();
         };
+        let busy = busy * estimate.pod.hold_time / fitted.pod.hold_time;
         self.waits.add(
             WaitSample { pods: conditions.ready, pod_seconds: sample.pod_seconds, busy, queued },
             estimate.pod,
         );
         if self.fit.is_informed && !now.is_within(SETTLED_AFTER, self.unsettled) {
-            self.keep_usual(estimate.pod.hold_time);
+            self.keep_usual(fitted.pod.hold_time);
         }
     }
 

@@ -79,6 +79,11 @@ impl Condition {
         self.is_overloaded || self.skew.is_some() || self.has_cold_pods
     }
 
+    /// Every pod has a queue, and none is slowed by being new.
+    pub(super) fn is_full(&self) -> bool {
+        self.is_overloaded && self.is_saturated && self.skew.is_none() && !self.has_cold_pods
+    }
+
     pub(super) fn update(&mut self, now: Time, round: &Round, shape: Shape, estimate: Option<Estimate>) {
         let work = |sample: &Sample| {
             let report = &sample.report;

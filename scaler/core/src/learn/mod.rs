@@ -3,12 +3,14 @@
 mod calls;
 mod capacity;
 mod condition;
+mod cpu_limit;
 mod delay;
 mod evidence;
 mod lightest;
 mod queueing;
 mod ratio;
 mod sample;
+mod saturation;
 mod startup;
 mod workers;
 
@@ -138,8 +140,10 @@ impl Learned {
             probe,
             may_be_short: self.surroundings.may_be_short,
             is_disturbed: self.condition.is_disturbed(),
+            is_full: self.condition.is_full(),
             callee_is_saturated: self.surroundings.callee_is_saturated,
         };
+        self.capacity.cpu_limit.add(&sample, workload, round.ready);
         if !self.is_throttled {
             self.capacity.add(now, &sample, conditions);
         }

@@ -73,6 +73,7 @@ pub(super) struct WorkerFit {
     flow_pool: Pool,
     /// Both kinds of evidence have been weighed.
     pub is_informed: bool,
+    has_called: bool,
 }
 
 impl Default for WorkerFit {
@@ -92,6 +93,7 @@ impl Default for WorkerFit {
             latency_pool: Pool::default(),
             flow_pool: Pool::default(),
             is_informed: false,
+            has_called: false,
         }
     }
 }
@@ -113,6 +115,7 @@ impl WorkerFit {
                 *behind = 2.0 * FURTHEST_BEHIND;
             }
         }
+        self.has_called |= sample.peak_waiting > 0;
         self.pod_seconds = self.pod_seconds * keep + sample.pod_seconds;
     }
 
@@ -239,6 +242,11 @@ impl WorkerFit {
     }
 
     fn choose(&mut self, probe: Probe) {
+        // For a pod that calls nothing, the two kinds are one.
+        if !self.has_called {
+            let (frees, holds) = self.candidates.split_at_mut(COUNTS.len());
+            holds.iter_mut().zip(frees).for_each(|(holds, frees)| holds.behind = frees.behind);
+        }
         let best = self.candidates.iter().map(|it| it.behind).fold(f64::MAX, f64::min);
         self.candidates.iter_mut().for_each(|it| it.behind = (it.behind - best).min(FURTHEST_BEHIND));
         let of_kind =

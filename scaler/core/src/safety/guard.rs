@@ -16,6 +16,10 @@ const LONGEST_ROUND: Duration = Duration::from_secs(5);
 const TROUBLE_LINGERS: Duration = Duration::from_secs(3);
 /// A workload loses at most a quarter of its Ready pods, or one, in this many rounds.
 const STEP_ROUNDS: usize = 3;
+/// A shrink puts at most this multiple of the highest load that they have carried on the remaining pods,
+/// so a limit that no model foresaw is met gently. A load counts once it has lasted about this many rounds.
+const UNTRIED_LOAD: f64 = 1.3;
+const TRIAL_ROUNDS: f64 = 10.0;
 /// Endpoints can trail a shrink by this long.
 const ENDPOINT_LAG: Duration = Duration::from_secs(45);
 const ROLLBACK_WINDOW: Duration = Duration::from_secs(900);
@@ -31,6 +35,7 @@ pub(super) struct Signs {
     pub serving: u32,
     pub service_share: Option<f64>,
     pub busy_workers: f64,
+    pub rate: f64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -38,6 +43,9 @@ pub(super) struct Signs {
 pub(crate) struct Guard {
     pub writers: Writers,
     peak_share: Option<(f64, Time)>,
+    highest_rate_per_pod: f64,
+    #[serde(skip)]
+    rate_per_pod: f64,
     #[serde(skip)]
     drained: Option<Time>,
     #[serde(skip)]
@@ -60,7 +68,8 @@ pub(crate) struct Guard {
 impl Guard {
     /// Keeps only what a checkpoint stores.
     pub fn after_restart(self) -> Self {
-        Self { writers: self.writers, peak_share: self.peak_share, ..Self::default() }
+        let Self { writers, peak_share, highest_rate_per_pod, .. } = self;
+        Self { writers, peak_share, highest_rate_per_pod, ..Self::default() }
     }
 
     pub(super) fn update(&mut self, now: Time, signs: &Signs) {
@@ -71,6 +80,11 @@ impl Guard {
             [(&mut self.overloaded, signs.is_overloaded), (&mut self.failing, signs.is_failing)]
         {
             *seen = if is_so { Some(now) } else { seen.filter(|&at| now.is_within(TROUBLE_LINGERS, at)) };
+        }
+        if self.overloaded.is_none() && self.failing.is_none() {
+            self.rate_per_pod +=
+                (signs.rate / f64::from(signs.serving.max(1)) - self.rate_per_pod) / TRIAL_ROUNDS;
+            self.highest_rate_per_pod = self.highest_rate_per_pod.max(self.rate_per_pod);
         }
         self.serving.push_front(signs.serving);
         self.serving.truncate(STEP_ROUNDS);
@@ -118,8 +132,11 @@ impl Guard {
         self.drained.is_some()
     }
 
-    pub(super) fn step_floor(&self) -> u32 {
+    pub(super) fn step_floor(&self, rate: f64) -> u32 {
         let before = self.serving.iter().copied().max().unwrap_or(0);
-        before.saturating_sub((before / 4).max(1))
+        let tried = (rate / (UNTRIED_LOAD * self.highest_rate_per_pod)).ceil() as u32;
+        // Among few pods, even one is a larger step than that.
+        let has_settled = rate <= 1.1 * self.highest_rate_per_pod * f64::from(before);
+        before.saturating_sub((before / 4).max(1)).max(tried.min(before.saturating_sub(has_settled.into())))
     }
 }

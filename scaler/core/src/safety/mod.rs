@@ -68,6 +68,7 @@ fn watch(now: Time, node: &mut Node) {
         serving: round.ready.min(node.replicas),
         service_share: node.service_share,
         busy_workers: condition.busy,
+        rate: node.state.learned.arrivals.rate(),
     };
     let some = |state| Some(workload.count(state)).filter(|&pods| pods > 0);
     let findings = [
@@ -117,7 +118,10 @@ fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
 
     if allowed.target < replicas {
         if node.advice_only().is_none() {
-            allowed.at_least(guard.step_floor().min(replicas), Hold::ShrinkingInSteps);
+            allowed.at_least(
+                guard.step_floor(node.state.learned.arrivals.rate()).min(replicas),
+                Hold::ShrinkingInSteps,
+            );
         }
         // Pods that no node has room for serve nothing, so giving them up is no loss.
         let placed = replicas.saturating_sub(workload.count(PodState::Unschedulable));

@@ -108,6 +108,13 @@ impl<'a> Driver<'a> {
                 )
             });
             workload.cores_used = used.reduce(|sum, cores| sum + cores);
+            let shares =
+                deployment.pods.iter().filter(|pod| pod.state == PodState::Ready).filter_map(|pod| {
+                    let cpu = pod.container.as_ref()?.applied.cpu;
+                    Some((metrics.usage(pod.serial)? * cpu.request? as f64 / cpu.limit? as f64, 1.0))
+                });
+            let total = shares.reduce(|sum, share| (sum.0 + share.0, sum.1 + share.1));
+            workload.cpu_limit_used = total.map(|(shares, pods)| shares / pods);
         }
     }
 }

@@ -132,3 +132,33 @@ fn a_higher_priority_on_latency_buys_more_cores() {
     assert!(latency.core_hours > cost.core_hours, "{latency:?}\n{cost:?}");
     assert!(latency.violation_seconds <= cost.violation_seconds, "{latency:?}\n{cost:?}");
 }
+
+/// Eight threads share half a core, so each request is quick until the quota runs out.
+fn under_a_cpu_limit(keys: &str, events: &str) -> Story {
+    Story::of(&format!(
+        "duration: 25m
+{keys}
+slo: {{service: api, percentile: 90, latency: 400ms}}
+load: {{rps: 300}}
+services:
+  api: {{work: 10ms, cv: 0.6, workers: 8, workerCpu: 1, cpu: 0.5, startup: 30s, replicas: {{initial: 30}}}}
+events: [{events}]"
+    ))
+}
+
+#[test]
+fn a_cpu_limit_is_read_from_the_metrics_api_before_it_is_met() {
+    let story = under_a_cpu_limit("", "{at: 15m, service: api, workFactor: 0.5}");
+    assert_near(story.capacity("api", 890), 50.0, 0.1);
+    assert_near(story.capacity("api", 1200), 100.0, 0.1);
+    assert_eq!(story.fewest("api", 0..900), 7, "{}", story.history());
+    assert_eq!(story.violation_seconds(0..1500), 0, "{}", story.history());
+}
+
+#[test]
+fn a_limit_that_nothing_shows_is_met_gently_and_remembered() {
+    let story = under_a_cpu_limit("metricsApi: false", "");
+    assert!(story.fewest("api", 0..1500) >= 5, "{}", story.history());
+    assert!(story.violation_seconds(0..1500) <= 120, "{}", story.history());
+    assert!((7..=8).contains(&story.at("api", 400)), "{}", story.history());
+}
