@@ -178,7 +178,8 @@ impl Capacity {
             false
         };
         if let Some(fitted) = self.fitted().filter(|_| !conditions.is_disturbed) {
-            self.saturation.hear(sample, fitted.pod.capacity().min(self.cpu_limit.rate_per_pod().unwrap_or(f64::MAX)));
+            self.saturation
+                .hear(sample, fitted.pod.capacity().min(self.cpu_limit.rate_per_pod().unwrap_or(f64::MAX)));
         }
         let estimates = self.estimate().zip(self.fitted());
         let Some((estimate, fitted)) = estimates.filter(|_| !has_changed && !conditions.is_disturbed) else {

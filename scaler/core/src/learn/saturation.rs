@@ -100,8 +100,9 @@ impl Saturation {
         self.spell.calm_rounds += 1;
         let Spell { flow, time_in_pod, full_rounds, calm_rounds } = self.spell;
         let rate_per_pod = flow.rate_per_pod(0.0);
-        let was_queued = time_in_pod > QUEUED * sample.tally.time_in_pod(false) && sample.tally.ended() >= 5.0;
- let is_telling = was_queued && full_rounds >= FEWEST_ROUNDS && flow.served >= FEWEST_REQUESTS;
+        let was_queued =
+            time_in_pod > QUEUED * sample.tally.time_in_pod(false) && sample.tally.ended() >= 5.0;
+        let is_telling = was_queued && full_rounds >= FEWEST_ROUNDS && flow.served >= FEWEST_REQUESTS;
         if is_telling && promise > FALSE_PROMISE * flow.rate_per_pod(1.0) {
             let period = self.limit.map_or(FIRST_PERIOD, |old| (old.period * 4).min(LONGEST_PERIOD));
             self.limit = Some(Limit { rate_per_pod, seen: self.now, period });

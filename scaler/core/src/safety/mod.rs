@@ -151,7 +151,7 @@ fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
         }
     }
     if replicas == 0 {
-        allowed.at_most(0, Hold::ScaledToZero);
+        return Allowed { target: 0, hold: Some(Hold::ScaledToZero), ..allowed };
     }
     allowed.hold = allowed.hold.filter(|_| allowed.target != node.proposal.wanted);
     allowed

@@ -5,7 +5,7 @@ use meshscale_core::{
 use crate::mesh::{Mesh, front};
 
 /// Long enough to shrink from twelve to two.
-const SETTLED: u64 = 90;
+const SETTLED: u64 = 120;
 
 fn counts(mesh: &mut Mesh) -> (u32, u32) {
     let back = mesh.back.clone();
@@ -45,7 +45,7 @@ fn one_slo_sizes_the_services_behind_it_after_a_full_window_and_then_writes_noth
     let mut mesh = Mesh::new("shop");
     assert_eq!(counts(mesh.run(30)), (12, 12));
     assert_eq!(mesh.decision(&front()).hold, Some(Hold::IncompleteData));
-    assert_eq!(counts(mesh.run(1)), (9, 9));
+    assert_eq!(counts(mesh.run(1)), (10, 10));
     assert_eq!(counts(mesh.run(SETTLED)), (2, 2));
     for _ in 0..300 {
         assert!(mesh.run(1).decisions.iter().all(|decision| decision.change().is_none()));

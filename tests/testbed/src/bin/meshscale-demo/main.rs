@@ -66,7 +66,9 @@ impl Demo {
     async fn start() -> Result<Self> {
         let deadline = Instant::now() + TIME_LIMIT;
         println!("Starting Kubernetes, and an Envoy with the filter for each pod...");
-        let mesh = LocalMesh::start(&services(), &[("mode", "auto"), ("min-replicas", "1")]).await?;
+        let mesh =
+            LocalMesh::start(&services(), &[("mode", "auto"), ("min-replicas", "1"), ("max-replicas", "12")])
+                .await?;
         let scaler = mesh.start_scaler(&[]).await?;
         let load = mesh.load("front", CALM_RATE);
         Ok(Self {
