@@ -8,9 +8,10 @@ use crate::forecast::Slack;
 use crate::graph::{Node, Proposal};
 use crate::{PodState, Reason, Time, safety};
 
-/// However little it matters to the percentile, no service is planned busier than this,
-const BUSIEST: f64 = 0.95;
-/// or with a mean wait above this share of the tightest target over it.
+/// However little it matters to the percentile, no service is planned busier than this. The second
+/// holds where the SLOs have room for a second of queue.
+const BUSIEST: (f64, f64) = (0.95, 0.97);
+/// Nor with a mean wait above this share of the tightest target over it.
 const LONGEST_WAIT: f64 = 0.5;
 /// A service that cannot grow is a bottleneck once its waits alone take this share of a target.
 const BOTTLENECK: f64 = 0.3;
@@ -65,8 +66,11 @@ pub(super) fn propose(
         let counts = if advice.is_empty() { &counts } else { &advice };
         let (known, found) = (nodes[members[0]].state.auto.slack, slack(&free, counts, objectives));
         let blend = |known: f64, found: f64| known + (found - known) / SLACK_MEMORY;
-        let slack =
-            Slack { late: blend(known.late, found.late), saturated: blend(known.saturated, found.saturated) };
+        let slack = Slack {
+            late: blend(known.late, found.late),
+            saturated: blend(known.saturated, found.saturated),
+            queue: blend(known.queue, found.queue),
+        };
         members.iter().for_each(|&index| nodes[index].state.auto.slack = slack);
     }
 
@@ -117,7 +121,8 @@ fn freedom(now: Time, node: &Node, rate: f64, tightest_target: f64) -> (Choice, 
         return (fixed(pods), Reason::Load);
     }
     let pod = estimate.pod;
-    let mut least = pods_for(rate, BUSIEST * pod.capacity());
+    let busiest = if node.state.auto.slack.queue < 1.0 { BUSIEST.0 } else { BUSIEST.1 };
+    let mut least = pods_for(rate, busiest * pod.capacity());
     while least < MOST_REPLICAS && pod.wait(least, rate) > (LONGEST_WAIT * tightest_target).max(pod.hold_time)
     {
         least += (least / 32).max(1);

@@ -97,5 +97,6 @@ pub(super) fn slack(choices: &[Choice], counts: &[u32], objectives: &[Objective]
         let middle = low.midpoint(high);
         if is_late(middle) { (low, middle) } else { (middle, high) }
     });
-    Slack { late, saturated }
+    let spare_seconds = objectives.iter().map(|it| it.target - it.unloaded).fold(f64::MAX, f64::min);
+    Slack { late, saturated, queue: (spare_seconds / 2.0).clamp(Slack::default().queue, 5.0) }
 }

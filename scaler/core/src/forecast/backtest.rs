@@ -57,7 +57,7 @@ impl Backtest {
     /// later, while those given up go at once.
     pub fn score(&mut self, outlook: Outlook, load: f64, mean_level: f64) {
         let Some(&(level, ref predictions)) = self.asked.get(TRUTH_SECONDS / 2) else { return };
-        let Slack { late, saturated } = outlook.slack;
+        let Slack { late, saturated, queue } = outlook.slack;
         let (mut lowest_level, mut lowest) = (level, *predictions);
         for (level, predictions) in self.asked.iter().skip(TRUTH_SECONDS / 2) {
             lowest_level = lowest_level.min(*level);
@@ -73,7 +73,7 @@ impl Backtest {
                 record.queue =
                     (f64::from(record.queue) + shortfall - drained).clamp(0.0, LONGEST_QUEUE) as f32;
                 let edge = PLANNED_ODDS * (strain - late) / (late - 1.0);
-                let risk = if record.queue > 0.5 {
+                let risk = if f64::from(record.queue) > queue {
                     1.0
                 } else if edge < -10.0 {
                     0.0

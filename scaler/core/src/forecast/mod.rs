@@ -73,18 +73,20 @@ impl Outlook {
     }
 }
 
-/// How much more load than planned the application's plans can take, as factors.
+/// How much more load than planned the application's plans can take.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Slack {
-    /// Half of the windows miss the SLO.
+    /// At this factor, half of the windows miss the SLO.
     pub late: f64,
-    /// The busiest service can no longer keep up.
+    /// At this one, the busiest service can no longer keep up.
     pub saturated: f64,
+    /// Seconds of queue that the SLOs have room for.
+    pub queue: f64,
 }
 
 impl Default for Slack {
     fn default() -> Self {
-        Self { late: 1.12, saturated: 1.18 }
+        Self { late: 1.12, saturated: 1.18, queue: 0.5 }
     }
 }
 

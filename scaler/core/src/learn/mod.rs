@@ -132,7 +132,7 @@ impl Learned {
             match workload.cores_used.map(|used| used / (workload.cores_per_pod * f64::from(round.ready))) {
                 _ if !probes => Probe::Off,
                 Some(0.85..) => Probe::Off,
-                Some(..0.5) => Probe::Bold,
+                Some(cpu_used @ ..0.5) => Probe::Bold { cpu_used },
                 _ => Probe::Careful,
             };
         let conditions = Conditions {

@@ -26,7 +26,8 @@ const FLOW_SPAN: f64 = 25.0;
 
 /// Rounds over which the evidence for a limit fades.
 const LIMIT_MEMORY: f64 = 150.0;
-const BOLD_PROBE: f64 = 1.8;
+/// Idle CPU suggests at most this many workers for each that is seen at work.
+const BOLDEST_PROBE: f64 = 2.5;
 /// Rounds over which a candidate's busy time is averaged.
 const MEMORY: f64 = 8.0;
 
@@ -41,8 +42,10 @@ pub(crate) struct Shape {
 pub(super) enum Probe {
     Off,
     Careful,
-    /// The metrics API shows that the pods' CPU is half idle.
-    Bold,
+    /// The metrics API shows that the pods' CPU is at least half idle.
+    Bold {
+        cpu_used: f64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -270,7 +273,7 @@ impl WorkerFit {
             let assumed = match if shows_a_queue { Probe::Off } else { probe } {
                 Probe::Off => 1,
                 Probe::Careful => usual as u32,
-                Probe::Bold => usual.max(BOLD_PROBE * at_work) as u32,
+                Probe::Bold { cpu_used } => usual.max(at_work * cpu_used.recip().min(BOLDEST_PROBE)) as u32,
             };
             let within = COUNTS.into_iter().take_while(|&count| count <= assumed).last().unwrap_or(1);
             let at_least = within.max(current.map_or(1, |it| it.shape.workers));
