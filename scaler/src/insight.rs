@@ -249,8 +249,13 @@ impl Detail {
             ),
         ];
         let known = known.into_iter().filter_map(|(name, text)| Some((name, text?)));
+        let containers = evidence.containers.iter().take(MAX_LISTED).map(|it| ("Container", it.to_string()));
+        let resize = self.decision.resizes.iter().take(1).flat_map(|resize| &resize.changes);
+        let verb = if self.decision.advice_only.is_some() { "Would resize" } else { "Resizing" };
         slos.chain(served)
             .chain(known)
+            .chain(containers)
+            .chain(resize.take(MAX_LISTED).map(|change| (verb, change.to_string())))
             .chain(self.problems.iter().map(|problem| ("Bad annotation", problem.clone())))
             .collect()
     }

@@ -167,6 +167,20 @@ impl SizeFinding {
     }
 }
 
+impl Display for ContainerEvidence {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        let target =
+            self.throttle_target.map(|target| format!(" against {:.1}%", target * 100.0)).unwrap_or_default();
+        let parts = [
+            Some(self.cores_used.map_or("use not reported".into(), |cores| format!("uses {cores:.2} cores"))),
+            self.useful_cores.map(|cores| format!("can use {cores:.2}")),
+            self.throttle_ratio.map(|ratio| format!("throttled in {:.1}% of periods{target}", ratio * 100.0)),
+            self.peak_memory.map(|bytes| format!("peak working set {}Mi", bytes >> 20)),
+        ];
+        write!(out, "{}: {}", self.name, parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
+}
+
 impl Display for SizeFinding {
     fn fmt(&self, out: &mut Formatter<'_>) -> Result {
         match self {

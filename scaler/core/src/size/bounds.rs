@@ -45,8 +45,8 @@ impl Bounds {
 impl Range {
     /// Whether a pod with these containers is within a LimitRange of type `Pod`.
     pub(super) fn admits(self, containers: impl Iterator<Item = Allotment> + Clone) -> bool {
-        let requests: u64 = containers.clone().filter_map(|it| it.request).sum();
-        let limits: u64 = containers.filter_map(|it| it.limit).sum();
+        let requests = containers.clone().filter_map(|it| it.request).fold(0, u64::saturating_add);
+        let limits = containers.filter_map(|it| it.limit).fold(0, u64::saturating_add);
         self.min.is_none_or(|min| requests >= min)
             && self.max.is_none_or(|max| requests.max(limits) <= max)
             && self.max_ratio.is_none_or(|ratio| limits as f64 <= ratio * requests as f64)

@@ -94,7 +94,8 @@ pub struct PodSize {
 impl PodSize {
     /// The cores that its spec requests.
     pub(super) fn cores(&self) -> f64 {
-        self.containers.iter().filter_map(|container| container.wanted.cpu.request).sum::<u64>() as f64 / 1e3
+        let requests = self.containers.iter().filter_map(|container| container.wanted.cpu.request);
+        requests.map(|millicores| millicores as f64 / 1e3).sum()
     }
 }
 

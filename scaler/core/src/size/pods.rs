@@ -222,7 +222,8 @@ impl Turn<'_> {
         for asked in asked {
             if lacks_room && asked.grows() {
                 // Half as much may fit.
-                let is_wide = asked.to.request > asked.from.request.map(|amount| amount + amount / 2);
+                let is_wide =
+                    asked.to.request > asked.from.request.map(|amount| amount.saturating_add(amount / 2));
                 record.bar(self.now, &asked, asked.from.towards(asked.to, if is_wide { 0.5 } else { 0.0 }));
             } else if !lacks_room {
                 record.bar(self.now, &asked, asked.from);

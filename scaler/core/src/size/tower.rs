@@ -14,13 +14,14 @@ use crate::auto::{Correction, price_of};
 use crate::graph::{self, Node};
 use crate::observe::SLO_WINDOW;
 
-const LADDER: [f64; 12] = [0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.22, 0.3, 0.4, 0.5];
+const LADDER: [f64; 16] =
+    [0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.1, 0.13, 0.16, 0.19, 0.22, 0.26, 0.3, 0.35, 0.42, 0.5];
 /// Until windows say otherwise, latency with no throttling is this share of the SLO.
 const UNTHROTTLED: f64 = 0.6;
 /// Stalls have a longer tail than a normal curve of their variance.
 const TAIL: f64 = 1.3;
 /// At 1.7 a logistic curve matches a normal one. Backlogs give the latency of windows a longer tail.
-const LOGISTIC_SCALE: f64 = 1.3;
+const LOGISTIC_SCALE: f64 = 1.38;
 const WINDOW_ROUNDS: u32 = SLO_WINDOW.as_secs() as u32;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

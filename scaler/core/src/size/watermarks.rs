@@ -48,8 +48,8 @@ impl Peaks {
 pub(super) struct Watermarks {
     recent: Peaks,
     lasting: Peaks,
-    /// The most that any container was seen to need as it started.
-    startup: Option<u64>,
+    /// Of the last few dozen starts, however long ago.
+    startup: Peaks,
     /// The kernel's high-water mark. It counts page cache, but misses neither a start nor a spike between samples.
     high_water: Option<u64>,
     /// The largest size at which one ran out of memory.
@@ -59,7 +59,7 @@ pub(super) struct Watermarks {
 
 impl Watermarks {
     pub fn peak(&self) -> Option<u64> {
-        self.recent.highest().max(self.startup)
+        self.recent.highest().max(self.startup.highest())
     }
 
     pub fn observe(&mut self, now: Time, record: &ContainerRecord) {
@@ -69,7 +69,7 @@ impl Watermarks {
         self.lasting.add(now, usage.working_set, LIMIT_MEMORY);
         self.high_water = self.high_water.max(usage.peak_memory);
         if record.is_starting {
-            self.startup = self.startup.max(Some(usage.working_set));
+            self.startup.add(now, usage.working_set, REQUEST_MEMORY);
         }
         if record.is_ready {
             self.watched_since.get_or_insert(now);
@@ -82,7 +82,7 @@ impl Watermarks {
 
     /// The least limit that is safe to lower to. A restarted container keeps its limit, so it must fit a start.
     pub fn safe_limit(&self) -> u64 {
-        self.high_water.or(self.startup).map_or(u64::MAX, |peak| above(peak, HEADROOM))
+        self.high_water.or(self.startup.highest()).map_or(u64::MAX, |peak| above(peak, HEADROOM))
     }
 
     /// Whether it needs more than this limit.
@@ -93,7 +93,7 @@ impl Watermarks {
 
     /// What these amounts should be, were there no bounds. A fixed heap would only grow into a higher limit.
     pub fn size(&self, now: Allotment, has_fixed_heap: bool) -> (Allotment, SizeReason) {
-        let (peak, lasting) = (self.peak(), self.lasting.highest().max(self.startup));
+        let (peak, lasting) = (self.peak(), self.lasting.highest().max(self.startup.highest()));
         let request = now.request.map(|request| follow(request, peak.max(self.killed_at), REQUEST_HEADROOM));
         // A kill hides how much was wanted, and each further one costs a restart.
         let after_kill = self.killed_at.map_or(0, |at| at.saturating_mul(2));

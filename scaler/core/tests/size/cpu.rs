@@ -83,6 +83,12 @@ fn a_burstable_pod_at_its_ceiling_stays_burstable() {
     assert_eq!((node.size("app").cpu, node.writes.len()), (loose(999, Some(1_000)), 2));
     let finding = SizeFinding::AtCeiling { container: "app".into(), resource: Resource::Cpu, ceiling: 1_000 };
     assert_eq!(node.findings(), [finding]);
+    assert_eq!(
+        node.writes[0].to_string(),
+        "Resizing cart-0: app cpu request 500m to 999m, as its recent use calls for"
+    );
+    let evidence = node.decision.unwrap().evidence.containers[0].to_string();
+    assert_eq!(evidence, "app: uses 1.00 cores, throttled in 100.0% of periods, peak working set 50Mi");
 }
 
 #[test]
