@@ -43,6 +43,8 @@ impl Node {
             // For port-forwarding. Nothing outside the node's own network namespace can reach it.
             "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
             "authorization": {"mode": "AlwaysAllow"},
+            "featureGates": {"KubeletCrashLoopBackOffMax": true},
+            "crashLoopBackOff": {"maxContainerRestartPeriod": "10s"},
             "failSwapOn": false,
             "oomScoreAdj": 0,
             "makeIPTablesUtilChains": false,

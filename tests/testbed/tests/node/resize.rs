@@ -16,7 +16,7 @@ use crate::istiod::{items, text};
 use crate::pods;
 use crate::recovery::{self, Recovery, SLO};
 use crate::relay::Relay;
-use crate::shop::{SHOP, Shop};
+use crate::shop::{SCALERS, SHOP, SYSTEM, Shop};
 
 const API: &str = "api";
 /// Requests a second, of 10 ms of CPU each, on a pod that starts with 200m.
@@ -126,9 +126,9 @@ impl Shop {
         load.set_rate(SURGE);
         self.pod_where(API, "it to grow", |pod| cpu_limit(pod, "app") > 0.3).await?;
         for command in ["restart deployment/meshscale", "status deployment/meshscale --timeout=180s"] {
-            self.kubectl(&format!("rollout {command} --namespace=meshscale-system")).await?;
+            self.kubectl(&format!("rollout {command} --namespace={SYSTEM}")).await?;
         }
-        let scalers = "pods --namespace=meshscale-system --selector=app.kubernetes.io/name=meshscale";
+        let scalers = &format!("pods --namespace={SYSTEM} --selector={SCALERS}");
         let are_new = async || Ok((items(&self.get(scalers).await?["items"]).len() == 2).then_some(()));
         eventually("the old scalers to end", are_new).await?;
         self.wait_for_reports(&[API]).await?;
@@ -164,11 +164,16 @@ impl Shop {
             .await?;
         self.kubectl("wait pod filler --for=condition=Ready --timeout=120s").await?;
 
-        self.kubectl(
-            "annotate --overwrite deployment api meshscale.dev/resize=cpu meshscale.dev/max-replicas=3",
-        )
+        self.kubectl("annotate --overwrite deployment api meshscale.dev/resize=cpu").await?;
+        eventually("usage", async || {
+            let decisions = self.decisions(SYSTEM, SCALERS, "meshscale").await?;
+            let mut containers = decisions.iter().flat_map(|decision| &decision.evidence.containers);
+            Ok(containers.any(|container| container.cores_used.is_some()).then_some(()))
+        })
         .await?;
-        load.set_rate(SURGE);
+        self.kubectl("annotate --overwrite deployment api meshscale.dev/max-replicas=3").await?;
+        // With room, one pod would carry this at half of its ceiling.
+        load.set_rate(25.0);
         self.event(API, "Resized", "did not apply").await?;
         eventually("replicas instead", async || Ok((self.replicas_of(API).await? > 1).then_some(()))).await?;
         self.say("a resize that did not fit was withdrawn, and replicas were added");

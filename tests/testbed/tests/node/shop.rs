@@ -20,6 +20,7 @@ use crate::relay::Relay;
 
 pub const SHOP: &str = "shop";
 pub const SYSTEM: &str = "meshscale-system";
+pub const SCALERS: &str = "app.kubernetes.io/name=meshscale";
 
 pub struct Shop {
     pub node: Node,
@@ -78,7 +79,7 @@ impl Shop {
     }
 
     pub async fn wait_for_reports(&self, services: &[&str]) -> Result<()> {
-        self.wait_for_reports_at(SYSTEM, "app.kubernetes.io/name=meshscale", "meshscale", services).await
+        self.wait_for_reports_at(SYSTEM, SCALERS, "meshscale", services).await
     }
 
     /// Returns once every replica of the scaler shows load on each service.
