@@ -30,9 +30,10 @@ has_tools() {
 
 install_tools() {
   has_tools && return
-  apt-get update -qq
+  local apt=(apt-get -qq -o Acquire::Retries=3 -o DPkg::Lock::Timeout=300)
+  "${apt[@]}" update
   # shellcheck disable=SC2086 # one argument for each package
-  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $packages
+  DEBIAN_FRONTEND=noninteractive "${apt[@]}" install --no-install-recommends $packages
 }
 
 # Killed processes leave their cgroups a moment after pid 1 has gone.

@@ -25,6 +25,8 @@ const DEFAULT_NAMESPACE: &str = "meshscale-system";
 pub const TIMEOUT: Duration = Duration::from_secs(20);
 /// The shortest that Kubernetes grants.
 const TOKEN_LIFE: Duration = Duration::from_secs(600);
+/// A Lease that was renewed this long before another is one that an uninstall left behind.
+const ABANDONED_AFTER_SECONDS: i64 = 15;
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 #[derive(Clone, clap::Args)]
@@ -65,31 +67,37 @@ impl RemoteArgs {
         let mut places = vec![DEFAULT_NAMESPACE, &namespace, client.default_namespace()];
         places = self.scaler_namespace.as_deref().map_or(places, |only| vec![only]);
         places.dedup();
-        let mut refusal = String::new();
+        let (mut found, mut refusal) = (Vec::new(), String::new());
         for place in &places {
             match within(TIMEOUT, Api::<Lease>::namespaced(client.clone(), place).get(&self.scaler_name))
                 .await
             {
-                Ok(_) => {
-                    let scaler_namespace = place.to_string();
-                    return Ok(Remote {
-                        args: self,
-                        client,
-                        namespace,
-                        scaler_namespace,
-                        cluster_is_local,
-                        granted: Mutex::default(),
-                    });
+                Ok(lease) => {
+                    let renewed =
+                        lease.spec.and_then(|spec| spec.renew_time).map_or(0, |it| it.0.as_second());
+                    found.push((place.to_string(), renewed));
                 }
                 Err(error) if status_code(&error) == Some(404) => {}
                 Err(error) if status_code(&error) == Some(403) => refusal = format!(" ({})", cause(&error)),
                 Err(error) => return Err(error.context("cannot reach the cluster")),
             }
         }
-        bail!(
-            "found no scaler's Lease in {}{refusal}; pass --scaler-namespace or --scaler-name, or see in its log why it has not started",
-            places.join(" or ")
-        )
+        let latest = found.iter().map(|(_, renewed)| *renewed).max().unwrap_or_default();
+        let live = found.into_iter().find(|(_, renewed)| latest - renewed < ABANDONED_AFTER_SECONDS);
+        let Some((scaler_namespace, _)) = live else {
+            bail!(
+                "found no scaler's Lease in {}{refusal}; pass --scaler-namespace or --scaler-name, or see in its log why it has not started",
+                places.join(" or ")
+            )
+        };
+        Ok(Remote {
+            args: self,
+            client,
+            namespace,
+            scaler_namespace,
+            cluster_is_local,
+            granted: Mutex::default(),
+        })
     }
 }
 

@@ -16,6 +16,8 @@ const SERVICES: [&str; 2] = ["front", "back"];
 /// One pod of either service can serve 20 requests a second.
 const CALM: f64 = 6.0;
 const SURGE: f64 = 28.0;
+/// Pods of each service in the surge. Each starts with one.
+const NEEDED: u64 = 2;
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs root and a package: run `make test-node`"]
@@ -63,13 +65,14 @@ impl Shop {
         ensure!(self.node.scaler_logs().contains("restored the checkpoint"), "no checkpoint was restored");
         self.no_request_failed(&load, "helm upgrade")?;
 
+        chart.helm(&kubeconfig, "uninstall", SYSTEM, &Value::Null).await?;
+        // Until a moment ago, the scaler could rightly trim what the surge did not need. Its pods still run.
         let before = self.replicas().await?;
-        chart.helm(&kubeconfig, "uninstall --wait", SYSTEM, &Value::Null).await?;
         self.kubectl("wait pods --all --for=delete --namespace=meshscale-system --timeout=120s").await?;
         self.no_request_failed(&load, "helm uninstall")?;
         let after = self.replicas().await?;
         ensure!(
-            after.iter().zip(before).all(|(after, before)| *after >= before),
+            after.iter().zip(before).all(|(after, before)| *after >= before.max(NEEDED)),
             "{before:?} shrank to {after:?}"
         );
         Ok(())
@@ -112,14 +115,12 @@ impl Shop {
 
     /// Returns once both services have grown and keep up again.
     async fn surge(&self, load: &Load) -> Result<()> {
-        let before = self.replicas().await?;
         load.set_rate(SURGE);
         let has_grown = async || {
-            Ok(Some(self.replicas().await?)
-                .filter(|counts| counts.iter().zip(before).all(|(count, before)| *count > before)))
+            Ok(Some(self.replicas().await?).filter(|counts| counts.iter().all(|count| *count >= NEEDED)))
         };
         self.say(&format!(
-            "the surge grew the services from {before:?} to {:?}",
+            "the surge grew the services to {:?}",
             eventually("both services to grow", has_grown).await?
         ));
         eventually("the backlog to drain", async || {

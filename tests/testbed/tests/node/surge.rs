@@ -10,6 +10,7 @@ use crate::shop::Shop;
 use crate::{metrics_api, pods};
 
 const ROUNDS: u32 = 3;
+const IN_PLACE_ROUNDS: u32 = 6;
 const IN_PLACE_GOAL: Duration = Duration::from_secs(5);
 const CALM: f64 = 8.0;
 const SURGE: f64 = 56.0;
@@ -23,7 +24,7 @@ async fn in_place() -> Result<()> {
     Shop::run(async |shop| {
         let (load, _relay) = shop.start_resized_api().await?;
         let mut slowest = Duration::ZERO;
-        for _ in 0..ROUNDS {
+        for _ in 0..IN_PLACE_ROUNDS {
             slowest = slowest.max(shop.surge_and_calm(&load).await?);
         }
         ensure!(slowest <= IN_PLACE_GOAL, "it took {slowest:?}, and the goal is {IN_PLACE_GOAL:?}");
