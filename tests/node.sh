@@ -134,7 +134,8 @@ case ${1:-} in
     trap 'exit 130' INT TERM
     isolate
     start_containerd
-    "${@:2}"
+    # So that nothing is left behind even if the command is killed.
+    TMPDIR=$MESHSCALE_NODE "${@:2}"
     ;;
   *) check && enter "$@" ;;
 esac
