@@ -35,7 +35,13 @@ pub fn status_code(error: &anyhow::Error) -> Option<u16> {
 
 /// A failed call in one line: kube's own text for a refusal repeats the whole response.
 pub fn cause(error: &anyhow::Error) -> String {
-    let Some(status) = refusal(error) else { return format!("{error:#}") };
+    let Some(status) = refusal(error) else {
+        // Many errors repeat the text of their source.
+        let texts = error.chain().map(ToString::to_string);
+        return texts
+            .reduce(|line, text| if line.contains(&text) { line } else { format!("{line}: {text}") })
+            .unwrap_or_default();
+    };
     let context = error
         .chain()
         .take_while(|cause| !cause.is::<kube::Error>() && !cause.is::<kube::runtime::watcher::Error>());

@@ -48,6 +48,10 @@ fn lint_path(findings: &mut Findings, path: &Path) {
         Ok(_) if path.is_dir() => {
             findings.refuse(&name, None, "it is a folder".into(), "name the files in it")
         }
+        Ok(file) if file.metadata().is_ok_and(|it| it.len() > yaml::MAX_FILE_BYTES as u64) => {
+            let cause = format!("it is over the limit of {} MiB", yaml::MAX_FILE_BYTES >> 20);
+            findings.refuse(&name, None, cause, "split it")
+        }
         Ok(file) => findings.lint_file(&name, &mut BufReader::new(file)),
         Err(error) => findings.refuse(&name, None, format!("cannot open it: {error}"), "check the path"),
     }

@@ -6,7 +6,7 @@ use std::io::Read;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
-const MAX_FILE_BYTES: usize = 64 << 20;
+pub const MAX_FILE_BYTES: usize = 64 << 20;
 const MAX_NODES: usize = 4_000_000;
 
 pub enum Node {
@@ -59,7 +59,11 @@ pub fn documents(reader: &mut impl Read) -> impl Iterator<Item = Result<Spanned<
     serde_saphyr::read_with_options(reader, options).map(|document| {
         document.map_err(|error| SyntaxError {
             line: error.location().map(|location| location.line()),
-            cause: error.without_snippet().render_with_formatter(&UserMessageFormatter),
+            cause: match error.without_snippet() {
+                // The formatter would say only "IO error".
+                serde_saphyr::Error::IOError { cause } => cause.to_string(),
+                error => error.render_with_formatter(&UserMessageFormatter),
+            },
         })
     })
 }

@@ -10,6 +10,8 @@ pub const ROOMY_UP_TO: usize = 24;
 /// A large graph is folded to this many columns, and no tier is split below this many lines.
 const COLUMNS: usize = 9;
 const LINES: usize = 12;
+/// A wider graph scrolls, since shrinking it to the page would make its text too small.
+const WIDEST_FITTED: f64 = 1_700.0;
 const MARGIN: f64 = 8.0;
 
 /// In pixels.
@@ -41,7 +43,7 @@ pub fn draw(members: &[&Row], is_crowded: bool) -> Markup {
     html! { figure.graph.dense[is_dense].crowded[is_crowded] {
         figcaption { b { (entry) } span.faint { (members.len()) " workloads" } }
         div.scroll id=(element_id("graph", entry)) {
-            svg width=(width) height=(height) role="group" aria-label={ "The calls from " (entry) } {
+            svg.fitted[width <= WIDEST_FITTED] width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } role="group" aria-label={ "The calls from " (entry) } {
                 @for (from, callees) in callees.iter().enumerate() { @for &to in callees {
                     path.call data-from=(from) data-to=(to) d=(curve(corners[from], corners[to], &size)) {}
                 } }

@@ -26,6 +26,7 @@ function trace(target) {
 function show(page) {
   const focused = document.activeElement.id;
   const scrolls = all(".scroll").map((part) => [part.id, part.scrollLeft]);
+  page.getElementById("table")?.style.setProperty("contain-intrinsic-height", `auto ${byId("table").clientHeight}px`);
   document.querySelector("main").replaceWith(page.querySelector("main"));
   byId("clock").textContent = page.getElementById("clock").textContent;
   filter();

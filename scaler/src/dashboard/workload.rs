@@ -17,7 +17,8 @@ pub fn workload(now: Time, details: &[Detail], rows: &[Row]) -> Markup {
         @if details.is_empty() { p { "The scaler sees no such workload. It may be gone, or its mode may be off." } }
         @for detail in details {
             p.verdict { (badge(&detail.row)) " " @if details.len() > 1 { (detail.row.workload.kind) ": " } (detail.decision) "." }
-            @if let Some(trouble) = &detail.row.trouble { p.bad { (trouble) } }
+            @if let Some(trouble) = detail.further_trouble() { p.bad { (trouble) } }
+            @for problem in &detail.problems { p.bad { (problem) } }
             @if let Some(estimate) = estimate([&detail.row]) { p.estimate { (estimate) } }
             div.halves { (charts(detail)) (capacity_curve(detail)) }
             div.halves {

@@ -54,8 +54,7 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
     let id = &detail.row.workload;
     say(format!("{} {id}: {}", id.kind, detail.row.state))?;
     say(format!("{}.\n", detail.decision))?;
-    let trouble =
-        detail.row.trouble.clone().filter(|_| detail.problems.is_empty()).map(|text| ("Trouble", text));
+    let trouble = detail.further_trouble().map(|text| ("Trouble", text.into()));
     for (name, fact) in trouble.into_iter().chain(detail.facts()) {
         say(format!("  {name:<15}{fact}"))?;
     }

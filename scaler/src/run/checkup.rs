@@ -215,3 +215,41 @@ fn fix_for(finding: &Finding) -> &'static str {
         Finding::RivalWriter { .. } => "remove spec.replicas from the manifest that it applies",
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use meshscale_core::Policy;
+    use meshscale_sim::{Scenario, Simulation};
+
+    use super::*;
+
+    /// Telling this from a queue takes more requests than the local mesh can spare.
+    #[test]
+    fn a_slow_database_outside_the_mesh_is_found() {
+        let yaml = "duration: 5m
+slo: {service: api, percentile: 90, latency: 200ms}
+load: {rps: 300}
+services:
+  api: {work: 8ms, replicas: {initial: 4}, calls: [{to: database}]}
+  database: {work: 5ms, workers: 8, sidecar: false}
+events: [{at: 3m, service: database, delay: 495ms}]";
+        let (scenario, setup) =
+            (Scenario::parse("slow", yaml, "".as_ref()).unwrap(), "auto".parse().unwrap());
+        let mut simulation = Simulation::new(&scenario, &setup);
+        while simulation.step().is_some() {}
+        let source = Source {
+            resource: kube::api::ApiResource::erase::<k8s_openapi::api::apps::v1::Deployment>(&()).into(),
+            uid: String::new(),
+            generation: 1,
+            problems: Vec::new(),
+            has_proxy: true,
+            rival_bounds: None,
+            replicas_applied: None,
+        };
+        let advice = of_workload(&simulation.decisions()[0], &Workload::new(4, Policy::default()), &source);
+        assert!(
+            advice.iter().any(|(cause, fix)| cause.contains("outside the mesh") && fix.contains("database")),
+            "{advice:?}"
+        );
+    }
+}

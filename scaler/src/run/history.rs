@@ -85,16 +85,20 @@ impl Past {
                 text: decision.to_string(),
             });
         }
-        if self.samples.back().is_none_or(|last| now.since(last.at) >= SAMPLE_INTERVAL) {
-            let latency = evidence.slos.first().map_or(evidence.p90, |status| status.observed);
-            let [rate, planned_rate, latency] =
-                [self.rates().map(|[rate, _]| rate), evidence.planned_rate, latency]
-                    .map(|it| it.map(|it| it as f32));
-            if self.samples.len() == MAX_SAMPLES {
-                self.samples.pop_front();
-            }
-            self.samples.push_back(Sample { at: now, rate, planned_rate, latency, replicas, target });
+        let latency = evidence.slos.first().map_or(evidence.p90, |status| status.observed);
+        let [rate, planned_rate, latency] =
+            [self.rates().map(|[rate, _]| rate), evidence.planned_rate, latency]
+                .map(|it| it.map(|it| it as f32));
+        // The last sample is always the present, and stays once it is far enough from the one before.
+        if let Some([before, last]) =
+            self.samples.len().checked_sub(2).map(|at| [at, at + 1].map(|at| self.samples[at].at))
+            && last.since(before) < SAMPLE_INTERVAL
+        {
+            self.samples.pop_back();
+        } else if self.samples.len() == MAX_SAMPLES {
+            self.samples.pop_front();
         }
+        self.samples.push_back(Sample { at: now, rate, planned_rate, latency, replicas, target });
     }
 
     fn add_change(&mut self, mut change: Change) {

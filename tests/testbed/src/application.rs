@@ -22,8 +22,6 @@ use crate::http::{self, Client};
 /// The images that the stand-in kubelet can run.
 pub const APPLICATION_IMAGE: &str = "meshscale-demo-app";
 pub const GATEWAY_IMAGE: &str = "meshscale-demo-gateway";
-/// A request for this also waits half a second with no worker, as for a database that the mesh cannot see.
-pub const SLOW_PATH: &str = "/slow";
 /// A request that would queue for longer fails instead.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
@@ -133,7 +131,6 @@ impl Service {
         let router = axum::Router::new()
             .route("/healthz", axum::routing::get(()))
             .route("/events", axum::routing::get(events))
-            .route(SLOW_PATH, axum::routing::get(handle_slowly))
             .fallback(handle);
         http::listen(port, router.with_state(Arc::new(pod))).await?.await;
         Ok(())
@@ -211,12 +208,6 @@ async fn handle(State(pod): State<Arc<Pod>>) -> StatusCode {
         }
     }
     StatusCode::OK
-}
-
-async fn handle_slowly(pod: State<Arc<Pod>>) -> StatusCode {
-    let status = handle(pod).await;
-    tokio::time::sleep(Duration::from_millis(500)).await;
-    status
 }
 
 /// A stream that lasts until its client leaves.

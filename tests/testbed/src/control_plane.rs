@@ -11,6 +11,7 @@ use kube::config::Kubeconfig;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::net::TcpListener;
 
 use crate::certificates::Authority;
 use crate::process::{Process, eventually, free_port, scratch_folder};
@@ -128,6 +129,23 @@ impl ControlPlane {
         self.kubectl(&["create", "namespace", name]).await?;
         let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), name);
         eventually("its service account", async || Ok(accounts.get_opt("default").await?)).await.map(drop)
+    }
+
+    /// Writes to one Deployment's scale then wait for the webhook `silent`, which is this listener and never answers.
+    pub async fn hang_scale_writes(&self, name: &str) -> Result<TcpListener> {
+        let silent = TcpListener::bind("127.0.0.1:0").await?;
+        let webhook = json!({
+            "name": "silent.example.com",
+            "clientConfig": {"url": format!("https://{}", silent.local_addr()?)},
+            "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments/scale"], "operations": ["*"]}],
+            "matchConditions": [{"name": "stuck", "expression": format!("request.name == '{name}'")}],
+            "timeoutSeconds": 30,
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        });
+        let (api_version, kind) = ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
+        self.apply(&json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "silent"}, "webhooks": [webhook]}).to_string()).await?;
+        Ok(silent)
     }
 
     pub async fn restart_api_server(&mut self) -> Result<()> {

@@ -11,6 +11,9 @@ use tokio::sync::watch;
 use crate::http::Client;
 use crate::process::Task;
 
+/// Making up for a longer stall of this process would be a surge that nobody asked for.
+const LONGEST_LAG: Duration = Duration::from_millis(200);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
     pub sent: Instant,
@@ -75,6 +78,7 @@ async fn generate(
     loop {
         let gap: f64 = Exp1.sample(&mut random);
         due += Duration::from_secs_f64((gap / *rate.borrow_and_update()).min(86_400.0));
+        due = due.max(tokio::time::Instant::now() - LONGEST_LAG);
         tokio::select! {
             () = tokio::time::sleep_until(due) => {}
             Ok(()) = rate.changed() => {

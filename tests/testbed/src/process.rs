@@ -57,6 +57,12 @@ pub fn scratch_folder(name: &str) -> Result<TempDir> {
     Ok(tempfile::Builder::new().prefix(&format!("meshscale-{name}-")).disable_cleanup(keep).tempdir()?)
 }
 
+pub fn resident_mebibytes(process: u32) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).context("this needs Linux")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+    Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
+}
+
 /// A task that is cancelled when dropped.
 pub struct Task(tokio::task::AbortHandle);
 

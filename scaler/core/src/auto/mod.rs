@@ -117,8 +117,8 @@ fn objectives_of(
             for &(member, _) in &objective.visits {
                 let node = &mut nodes[application.members[member]];
 
-                if let Some(finding) =
-                    slow_callee(node, objective.target).filter(|finding| !node.findings.contains(finding))
+                if let Some(finding) = slow_callee(node, slo.latency.as_secs_f64())
+                    .filter(|finding| !node.findings.contains(finding))
                 {
                     node.findings.push(finding);
                 }

@@ -26,6 +26,10 @@ fn equal_values_act_alike() {
     for text in ["0.5", "500m", " 500M "] {
         assert_eq!(read(Place::Namespace, &[("max-cores", text)]).max_cores, Some(0.5));
     }
+    assert_eq!(
+        ["1Gi", "1G", "62131814400m"].map(memory_quantity),
+        [1 << 30, 1_000_000_000, 62_131_815].map(Some)
+    );
     let paths = read(Place::Workload, &[("ignore-paths", "/metrics/,\n/Health /metrics")]).ignore_paths;
     assert_eq!(paths.unwrap(), ["/Health", "/metrics"]);
 }

@@ -49,6 +49,9 @@ pub fn read_trace(path: &Path, column: Option<&str>) -> Result<Vec<Point>, Strin
     }
     // A gap's time still counts, since the first one may be where the trace begins.
     let seconds = read_times(&times, separator, layout.time_unit)?;
+    if let Some((_, (line, text))) = seconds.iter().zip(&times).find(|(second, _)| !second.is_finite()) {
+        return Err(format!("line {line}: `{}` is too large for a time", shortened(text)));
+    }
     let (seconds, rates): (Vec<_>, Vec<_>) =
         seconds.into_iter().zip(rates).filter(|(_, rate)| !cells::is_gap(&rate.1)).unzip();
     if rates.is_empty() {

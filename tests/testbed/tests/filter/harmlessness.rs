@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use axum::http::StatusCode;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http_body_util::Full;
 use meshscale_report::{Reply, Role};
 use meshscale_testbed::collector::{Answer, Collector};
 use meshscale_testbed::envoy::Envoy;
+use meshscale_testbed::http::{Client, request};
 use meshscale_testbed::istio::Patches;
 use meshscale_testbed::load::Load;
-use meshscale_testbed::process::free_port;
+use meshscale_testbed::process::{free_port, resident_mebibytes};
 use meshscale_testbed::{eventually, tools};
 
 use crate::{Pod, on_each_envoy, prepare};
@@ -58,6 +61,33 @@ async fn with_the_scaler_dead_slow_or_confused(version: &str) -> Result<()> {
     assert!(after[0].interval_micros > 1_000_000, "only one report may be in flight");
     assert!(after.iter().all(|report| report.inbound.arrivals > 0));
     assert_none_failed(load).await;
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn memory_is_flat_under_a_hundred_thousand_paths_and_hosts_and_a_stalled_scaler() -> Result<()> {
+    let (pod, client) = (Pod::start("1.40", Role::Sidecar).await?, Client::http2());
+    // With a path to ignore, the filter reads each request's.
+    pod.collector.answer(Reply { ignore_paths: vec!["/healthz".into()], ..Reply::default() });
+    pod.collector.next_reports(3).await?;
+    pod.collector.answer(Answer::Never);
+    let send = async |numbers: std::ops::Range<u32>| {
+        let requests = stream::iter(numbers).map(async |number| {
+            let head = request(pod.inbound(), &format!("/items/{number}"))
+                .header("host", format!("h{number}.example"));
+            let status =
+                client.send(head.header("x-bytes", &b"\xff\xfe"[..]).body(Full::default())?).await?.status();
+            anyhow::ensure!(status == 200, "request {number} got {status}");
+            Ok(())
+        });
+        requests.buffer_unordered(64).try_collect::<()>().await?;
+        resident_mebibytes(pod.envoy.process.id())
+    };
+    let (early, late) = (send(0..20_000).await?, send(20_000..100_000).await?);
+    println!("Envoy held {early:.1} MiB after 20,000 requests, and {late:.1} MiB after 100,000");
+    // Keeping forty bytes of each request would show.
+    assert!(late - early < 3.0, "from {early} MiB to {late} MiB");
     Ok(())
 }
 

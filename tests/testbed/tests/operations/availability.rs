@@ -130,10 +130,12 @@ async fn the_scaler_outlasts_a_stalled_and_a_restarted_api_server() -> Result<()
     web.follows_a_floor_of(2).await?;
 
     cluster.api_server.signal(Signal::STOP)?;
+    let stall = tokio::time::sleep(Duration::from_secs(30));
     eventually("it to turn unready", async || {
         Ok((!client.is_ok(scaler.http_port, "/readyz").await).then_some(()))
     })
     .await?;
+    stall.await;
     assert!(client.is_ok(scaler.http_port, "/healthz").await);
     cluster.api_server.signal(Signal::CONT)?;
     web.follows_a_floor_of(3).await?;

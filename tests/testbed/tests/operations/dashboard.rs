@@ -162,6 +162,14 @@ async fn three_hundred_services_can_be_read_filtered_and_traced() -> Result<()> 
     assert_eq!(browser.count(".call.traced").await?, near.len() as u64);
     browser.screenshot("crowd-traced").await?;
 
+    browser
+        .evaluate("document.activeElement.blur(); document.getElementById('table').scrollIntoView()")
+        .await?;
+    wait_for_a_refresh(&mut browser).await?;
+    let place = browser.evaluate("scrollBy(0, 4000); scrollY").await?;
+    wait_for_a_refresh(&mut browser).await?;
+    assert_eq!(browser.evaluate("scrollY").await?, place, "a refresh moved the page");
+
     for key in "/badann".chars() {
         browser.press(&key.to_string()).await?;
     }

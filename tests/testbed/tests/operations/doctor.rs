@@ -1,4 +1,5 @@
-//! Plants each fault that needs no real traffic. `incidents.rs` and `tenants.rs` plant the rest.
+//! Plants each fault that needs no real traffic. `incidents.rs`, `tenants.rs` and the tests of
+//! `checkup.rs` plant the rest.
 #![cfg(target_os = "linux")]
 
 use anyhow::Result;

@@ -7,8 +7,11 @@ mod checkpoints;
 mod commands;
 mod dashboard;
 mod doctor;
+mod incidents;
 mod manual;
+mod migration;
 mod monitoring;
+mod tenants;
 mod writes;
 
 use std::path::Path;

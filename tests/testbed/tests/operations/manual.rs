@@ -70,7 +70,7 @@ async fn run(operator: &Operator, line: &str) -> Result<()> {
         return Ok(());
     };
     // The default ports may belong to something else, and the default Lease belongs to the test's scaler.
-    let apart = "meshscale run --name=manual --reports-address=127.0.0.1:0 --http-address=127.0.0.1:0";
+    let apart = "meshscale run --state-namespace=kube-public --reports-address=127.0.0.1:0 --http-address=127.0.0.1:0";
     let outcome =
         operator.tries(&format!("timeout {seconds} {}", line.replace("meshscale run", apart))).await?;
     ensure!(outcome.starts_with("0 ") || outcome.starts_with(TIMED_OUT), "`{line}` gave {outcome}");

@@ -6,7 +6,6 @@ use meshscale_testbed::application::Service;
 use meshscale_testbed::chart::open_kind;
 use meshscale_testbed::{ControlPlane, eventually};
 use serde_json::json;
-use tokio::net::TcpListener;
 
 use crate::{Idle, kubectl, logs, replica};
 
@@ -57,18 +56,7 @@ async fn a_write_that_hangs_delays_no_other() -> Result<()> {
         Idle::create(&cluster, "default", "stuck").await?,
         Idle::create(&cluster, "default", "urgent").await?,
     );
-    let silent = TcpListener::bind("127.0.0.1:0").await?;
-    let webhook = json!({
-        "name": "silent.example.com",
-        "clientConfig": {"url": format!("https://{}", silent.local_addr()?)},
-        "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments/scale"], "operations": ["*"]}],
-        "matchConditions": [{"name": "stuck", "expression": "request.name == 'stuck'"}],
-        "timeoutSeconds": 30,
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    });
-    let (api_version, kind) = ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
-    cluster.apply(&json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "silent"}, "webhooks": [webhook]}).to_string()).await?;
+    let silent = cluster.hang_scale_writes("stuck").await?;
     let scaler = replica(&cluster.kubeconfig(), None).await?;
 
     stuck.set_floor(2).await?;

@@ -2,10 +2,12 @@
 
 mod capacity;
 mod cost;
+mod export;
 mod fidelity;
 mod scale;
 mod soak;
 mod step;
+mod thousand;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -25,6 +27,10 @@ enum Measurement {
     Step,
     /// The scaler's CPU and memory with 100, 1,000 and 10,000 pods.
     Scale,
+    /// Replicas in a simulation of the exported demo application, against those that it had live.
+    Export,
+    /// With 1,000 services: the time of `status`, of the dashboard, and of a write while another hangs.
+    Thousand,
     /// Memory and failed requests over a long run with restarts.
     Soak,
 }
@@ -49,6 +55,8 @@ async fn measure(Arguments { mut measurements, soak_minutes }: Arguments) -> Res
             Measurement::Capacity => capacity::measure().await?,
             Measurement::Step => step::measure().await?,
             Measurement::Scale => scale::measure().await?,
+            Measurement::Export => export::measure().await?,
+            Measurement::Thousand => thousand::measure().await?,
             Measurement::Soak => soak::measure(Duration::from_secs(60 * soak_minutes)).await?,
         };
         println!("{}\n", if is_met { "The goal is met." } else { "The goal is MISSED." });

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use meshscale_testbed::application::Service;
-use meshscale_testbed::process::Signal;
+use meshscale_testbed::process::{Signal, resident_mebibytes};
 use meshscale_testbed::{LocalMesh, Scaler};
 
 /// Each turn brings one disturbance. The scaler that runs last lives for half the run, to show its memory.
@@ -12,12 +12,6 @@ const TURN: Duration = Duration::from_secs(20);
 const RATES: [f64; 4] = [30.0, 50.0, 70.0, 50.0];
 /// Memory may end this much above its peak early on.
 const GROWTH: f64 = 1.15;
-
-fn resident_mebibytes(process: u32) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).context("this needs Linux")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
-    Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
-}
 
 async fn restart(mesh: &LocalMesh, mut scaler: Scaler, signal: Signal) -> Result<Scaler> {
     scaler.process.signal(signal)?;
@@ -39,6 +33,7 @@ pub async fn measure(duration: Duration) -> Result<bool> {
     let mut scaler = mesh.start_scaler(&[]).await?;
     let (load, began) = (mesh.load("front", RATES[0]), Instant::now());
     let (mut gateway_memory, mut scaler_memory) = (Vec::new(), Vec::new());
+    let (mut requests, mut failed) = (0, 0);
     for turn in (0..).take_while(|_| began.elapsed() < duration) {
         load.set_rate(RATES[turn / 2 % RATES.len()]);
         match turn % 7 {
@@ -61,18 +56,27 @@ pub async fn measure(duration: Duration) -> Result<bool> {
         }
         tokio::time::sleep(TURN).await;
         scaler.process.check_running()?;
+        let samples = load.take();
+        let failures: Vec<_> =
+            samples.iter().filter(|sample| !sample.is_ok).map(|sample| sample.latency).collect();
+        if let Some(quickest) = failures.iter().min() {
+            let (count, at) = (failures.len(), began.elapsed().as_secs());
+            println!(
+                "In turn {turn}, up to second {at}: {count} requests failed, the quickest after {quickest:.1?}"
+            );
+        }
+        (requests, failed) = (requests + samples.len(), failed + failures.len());
         gateway_memory.push(resident_mebibytes(mesh.gateway_process_id()?)?);
         scaler_memory.push(resident_mebibytes(scaler.process.id())?);
     }
 
     let samples = load.finish().await;
-    let failed = samples.iter().filter(|sample| !sample.is_ok).count();
-    println!(
-        "{} requests, of which {failed} failed; {} Events",
-        samples.len(),
-        mesh.scaler_events().await?.len()
-    );
-    let mut is_met = failed == 0;
+    (requests, failed) =
+        (requests + samples.len(), failed + samples.iter().filter(|sample| !sample.is_ok).count());
+    let events = mesh.scaler_events().await?;
+    let changes = events.iter().filter(|event| event.reason.as_deref() == Some("Scaled")).count();
+    println!("{requests} requests, of which {failed} failed; {changes} changes of replicas");
+    let mut is_met = failed == 0 && changes > 0;
     for (name, memory) in [("The gateway's Envoy", gateway_memory), ("The scaler", scaler_memory)] {
         let early = memory[..memory.len().div_ceil(2)].iter().copied().fold(0.0, f64::max);
         let last = *memory.last().context("the run was too short")?;

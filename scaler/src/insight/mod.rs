@@ -1,5 +1,7 @@
 //! What the API tells operators. The commands and the dashboard both render these.
 
+mod facts;
+
 use std::sync::Arc;
 
 use meshscale_core::{Decision, Mode, Policy, Slo, Time, WorkloadId};
@@ -124,8 +126,6 @@ pub struct Fault {
     pub fix: String,
 }
 
-const MAX_LISTED: usize = 8;
-
 pub const COLUMNS: [&str; 8] = ["SLO", "P50", "P90", "POWER", "RATE", "REPLICAS", "WANTED", "STATE"];
 
 impl Row {
@@ -165,104 +165,6 @@ pub fn estimate<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Option<String> {
         if total.core_hours < 0.0 { "cost" } else { "saved" },
         total.core_hours.abs(),
     ))
-}
-
-impl Detail {
-    /// The numbers behind the decision, in words.
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let (evidence, policy) = (&self.decision.evidence, &self.policy);
-        let slos = evidence
-            .slos
-            .iter()
-            .map(|it| ("SLO", format!("{}, now {}", it.slo, shown(it.observed, latency))));
-        let served = self
-            .serves
-            .iter()
-            .take(MAX_LISTED)
-            .map(|(caller, slo)| ("Sized for", format!("{slo} on {caller}")));
-        let bound = if evidence.capacity_is_lower_bound { "at least " } else { "" };
-        let total = evidence.capacity_per_pod.map(|capacity| capacity * f64::from(evidence.ready));
-        let headroom = total.zip(self.row.rate).filter(|(total, _)| *total > 0.0).map(|(total, rate)| {
-            format!(
-                "{bound}{:.0}% of the {total:.0}/s that its Ready pods can serve",
-                100.0 * (1.0 - rate / total)
-            )
-        });
-        let power = evidence.service_power.map(|power| {
-            format!(
-                "{power:.2}, against {} unloaded",
-                shown(evidence.unloaded_service_power, |it| format!("{it:.2}"))
-            )
-        });
-        let calls =
-            evidence.callees.iter().take(MAX_LISTED).map(|it| format!("{} {}", it.name, rate(it.rate)));
-        let calls: Vec<_> = calls.collect();
-        let (min, max) = self.bounds();
-        let known = [
-            (
-                "Pods",
-                Some(format!(
-                    "{} Ready of {}, of {} cores each",
-                    evidence.ready,
-                    self.row.replicas,
-                    (evidence.cores_per_pod * 1e3).round() / 1e3
-                )),
-            ),
-            (
-                "Latency",
-                evidence
-                    .p50
-                    .zip(evidence.p90)
-                    .map(|(p50, p90)| format!("P50 {}, P90 {}", latency(p50), latency(p90))),
-            ),
-            ("Service power", power),
-            ("Load", self.row.rate.map(rate)),
-            (
-                "Forecast",
-                evidence
-                    .planned_rate
-                    .map(|load| format!("{}, one start-up time ahead, with its margin", rate(load))),
-            ),
-            (
-                "Capacity",
-                evidence.capacity_per_pod.map(|capacity| format!("{bound}{} a pod", rate(capacity))),
-            ),
-            ("Headroom", headroom),
-            ("Calls", (!calls.is_empty()).then(|| calls.join(", "))),
-            ("Start-up", evidence.startup.map(|seconds| format!("{seconds:.0}s"))),
-            (
-                "Policy",
-                Some(
-                    format!(
-                        "mode {:?}, strategy {:?}, {min} to {max} replicas",
-                        policy.mode, self.decision.strategy
-                    )
-                    .to_lowercase(),
-                ),
-            ),
-            (
-                "Held back",
-                self.decision
-                    .hold
-                    .as_ref()
-                    .map(|hold| format!("wanted {}, but {hold}", self.decision.wanted)),
-            ),
-        ];
-        let known = known.into_iter().filter_map(|(name, text)| Some((name, text?)));
-        let containers = evidence.containers.iter().take(MAX_LISTED).map(|it| ("Container", it.to_string()));
-        let resize = self.decision.resizes.iter().take(1).flat_map(|resize| &resize.changes);
-        let verb = if self.decision.advice_only.is_some() { "Would resize" } else { "Resizing" };
-        slos.chain(served)
-            .chain(known)
-            .chain(containers)
-            .chain(resize.take(MAX_LISTED).map(|change| (verb, change.to_string())))
-            .chain(self.problems.iter().map(|problem| ("Bad annotation", problem.clone())))
-            .collect()
-    }
-
-    pub fn bounds(&self) -> (u32, u32) {
-        bounds(&self.policy)
-    }
 }
 
 /// With the defaults filled in.
