@@ -20,7 +20,7 @@ help: ## List the targets
 demo: testbed ## Watch meshscale scale a local mesh; KEEP=1 leaves it up
 	@target/debug/meshscale-demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-bench: testbed package ## Measure on real Envoy; ONLY=cost, fidelity, capacity, step, scale, export or thousand picks some
+bench: testbed package ## Measure on real Envoy; ONLY=cost, fidelity, capacity, step, reaction, scale, export or thousand picks some
 	cargo build --locked $(FILTER) --example empty
 	@target/debug/meshscale-measure $(ONLY)
 

@@ -13,6 +13,7 @@ use meshscale_report::{
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 const START: u64 = 1_700_000_000_000_000;
+const CALLEES: [&str; 3] = ["cart.shop", "catalogue.shop", "recommendations.shop"];
 
 /// How each request is served, in microseconds.
 #[derive(Clone, Copy)]
@@ -62,7 +63,7 @@ fn serve(service: Service, requests: usize) -> Report {
                 workers[request % 2].request_ended(&mut gauges, now, inbound.unwrap(), Outcome::Success)
             }
             Step::Call(call) => {
-                calls[call] = Some(workers[(request + call) % 2].call_began(&mut gauges, now, "cart.shop"))
+                calls[call] = Some(workers[(request + call) % 2].call_began(&mut gauges, now, CALLEES[call]))
             }
             Step::CallEnds(call) => {
                 workers[(request + call) % 2].call_ended(
@@ -150,6 +151,14 @@ fn sendable() -> Report {
         interval_micros: 1_000_000,
         ..serve(SERIAL, 200)
     }
+}
+
+#[test]
+fn a_second_of_a_hundred_requests_with_three_calls_each_is_well_under_two_kilobytes() {
+    let second = serve(Service { mean_gap: 10_000, ..SERIAL }, 100);
+    let bytes = Report { pod: "frontend-7d4b9c6f58-x2x9z".into(), ..second }.to_bytes().len();
+    println!("{bytes} bytes");
+    assert!(bytes < 1_500, "{bytes} bytes, and HTTP's headers come on top");
 }
 
 #[test]

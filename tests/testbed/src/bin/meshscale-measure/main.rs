@@ -4,6 +4,7 @@ mod capacity;
 mod cost;
 mod export;
 mod fidelity;
+mod reaction;
 mod scale;
 mod soak;
 mod step;
@@ -25,6 +26,8 @@ enum Measurement {
     Capacity,
     /// The answer to a threefold step in load on five tiers.
     Step,
+    /// The time from a surge to the write of a higher count.
+    Reaction,
     /// The scaler's CPU and memory with 100, 1,000 and 10,000 pods.
     Scale,
     /// Replicas in a simulation of the exported demo application, against those that it had live.
@@ -54,6 +57,7 @@ async fn measure(Arguments { mut measurements, soak_minutes }: Arguments) -> Res
             Measurement::Fidelity => fidelity::measure().await?,
             Measurement::Capacity => capacity::measure().await?,
             Measurement::Step => step::measure().await?,
+            Measurement::Reaction => reaction::measure().await?,
             Measurement::Scale => scale::measure().await?,
             Measurement::Export => export::measure().await?,
             Measurement::Thousand => thousand::measure().await?,
