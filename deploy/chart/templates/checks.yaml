@@ -22,6 +22,9 @@
 {{- if and $values.agent.enabled (not $values.scaler.enabled) }}
   {{- fail "the agent belongs in the release that has the scaler: unset agent.enabled" }}
 {{- end }}
+{{- if and $values.agent.enabled (semverCompare "<1.33.0-0" .Capabilities.KubeVersion.Version) }}
+  {{- fail "resizing in place needs Kubernetes 1.33 or later: unset agent.enabled" }}
+{{- end }}
 {{- if and $values.recommendOnly $values.actIn }}
   {{- fail "set either recommendOnly or actIn" }}
 {{- end }}

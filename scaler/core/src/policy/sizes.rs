@@ -51,7 +51,7 @@ impl Bound {
     }
 
     /// The amounts of a container for which this floor is above that ceiling.
-    pub(super) fn crossing(&self, ceiling: &Self) -> Option<(u64, u64)> {
+    pub fn crossing(&self, ceiling: &Self) -> Option<(u64, u64)> {
         let mut names = self.named.keys().chain(ceiling.named.keys()).map(String::as_str).chain([""]);
         names.find_map(|name| self.of(name).zip(ceiling.of(name)).filter(|(least, most)| least > most))
     }

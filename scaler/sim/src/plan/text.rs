@@ -43,7 +43,8 @@ impl Plan {
         let unattainable = self.rungs[0].latencies.iter().filter(|entry| !entry.is_attainable).map(|entry| {
             format!("No size meets the target of {}, which is only kept clear of long queues.", entry.service)
         });
-        let today = self.today.iter().map(|today| {
+        let is_attainable = self.rungs[0].latencies.iter().all(|entry| entry.is_attainable);
+        let today = self.today.iter().filter(|_| is_attainable).map(|today| {
             format!(
                 "Today's size carries up to {:.0} rps. The first bottleneck is {}.",
                 today.highest_rate.floor(),

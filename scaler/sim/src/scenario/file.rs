@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use meshscale_core::policy::cpu_quantity;
 use meshscale_core::{Mode, Priority};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
@@ -23,6 +24,21 @@ impl TryFrom<String> for WrittenDuration {
 
     fn try_from(text: String) -> Result<Self, String> {
         parse_duration(&text).map(Self)
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct WrittenCores(pub f64);
+
+impl TryFrom<String> for WrittenCores {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let cores = cpu_quantity(&text).filter(|cores| (0.001..=1_000.0).contains(cores));
+        cores
+            .map(Self)
+            .ok_or_else(|| format!("`cpu` is `{text}`: write cores from 1m to 1000, such as 2 or 500m"))
     }
 }
 
@@ -101,7 +117,7 @@ pub struct ServiceFile {
     pub distribution: Distribution,
     pub delay: Option<Time>,
     pub workers: Option<Count>,
-    pub cpu: Option<Number>,
+    pub cpu: Option<Spanned<WrittenCores>>,
     pub memory: Option<Name>,
     pub startup: Option<Time>,
     #[serde(default)]

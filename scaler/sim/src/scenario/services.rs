@@ -89,7 +89,7 @@ fn resolve_service(name: &Name, file: &ServiceFile) -> Checked<Service> {
     let has_sidecar = file.sidecar.unwrap_or(true);
     let (cold, probes) = (file.cold.as_ref(), file.probes.as_ref());
     let workers = within_or("workers", &file.workers, 1..=10_000, 1)?;
-    let cpu = within_or("cpu", &file.cpu, 0.001..=1_000.0, 1.0)?;
+    let cpu = file.cpu.as_ref().map_or(1.0, |cpu| cpu.value.0);
     let sizes = sizes::resolve(file, cpu, workers)?;
     Ok(Service {
         name: name.value.clone(),

@@ -52,7 +52,7 @@ pub(super) fn resolve(file: &ServiceFile, cpu: f64, workers: u32) -> Checked<Siz
     let uses = file.memory_use.as_ref();
     let steady_memory = uses.map_or(Ok(None), |it| memory(&it.steady))?.unwrap_or(0);
     let node_room = file.node_room.as_ref().map(|room| within("nodeRoom", room, 0.0..=MOST_CORES));
-    Ok(Sizes {
+    let sizes = Sizes {
         is_modelled: file.worker_cpu.is_some() || file.resize.is_some() || uses.is_some(),
         original,
         worker_cores: within_or("workerCpu", &file.worker_cpu, 0.001..=MOST_CORES, cpu / f64::from(workers))?,
@@ -69,7 +69,23 @@ pub(super) fn resolve(file: &ServiceFile, cpu: f64, workers: u32) -> Checked<Siz
             cpu: bound(Resource::Cpu, &file.max_cpu)?,
             memory: bound(Resource::Memory, &file.max_memory)?,
         },
-    })
+    };
+    for (resource, floor) in [(Resource::Cpu, &file.min_cpu), (Resource::Memory, &file.min_memory)] {
+        if let Some((floor, (_, ceiling))) =
+            floor.as_ref().zip(sizes.min[resource].crossing(&sizes.max[resource]))
+        {
+            return Err(refuse(
+                floor,
+                format!("`{}` is above the maximum, {}", floor.value, resource.quantity(ceiling)),
+            ));
+        }
+    }
+    match &file.resize {
+        Some(resize) if sizes.resize.memory && request.is_none() => {
+            Err(refuse(resize, "resizing memory needs `memory`"))
+        }
+        _ => Ok(sizes),
+    }
 }
 
 /// The limit is the request unless it is written.

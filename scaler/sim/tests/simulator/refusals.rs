@@ -21,6 +21,16 @@ events:
 ";
 
 #[test]
+fn cores_may_be_written_as_kubernetes_writes_them() {
+    for cpu in ["0.5", "500m"] {
+        assert_eq!(
+            parse(&GOOD.replace("work: 5ms", &format!("work: 5ms\n    cpu: {cpu}"))).unwrap().services[1].cpu,
+            0.5
+        );
+    }
+}
+
+#[test]
 fn each_mistake_is_placed_and_named() {
     for (right, wrong, line, cause) in [
         ("work: 5ms", "wrok: 5ms", 9, "wrok"),
@@ -48,6 +58,9 @@ fn each_mistake_is_placed_and_named() {
         ("work: 5ms", "work: 5ms\n    resize: disk", 10, "not one of cpu, memory"),
         ("work: 5ms", "work: 5ms\n    cpuLimit: 0.5", 10, "no less than a request"),
         ("work: 5ms", "work: 5ms\n    maxMemory: 256", 10, "such as 128Mi"),
+        ("work: 5ms", "work: 5ms\n    minCpu: 2\n    maxCpu: 1", 10, "above the maximum, 1000m"),
+        ("work: 5ms", "work: 5ms\n    resize: memory", 10, "needs `memory`"),
+        ("work: 5ms", "work: 5ms\n    cpu: 0m", 10, "such as 2 or 500m"),
         ("workFactor: 2", "leak: 1Mi", 13, "memoryUse"),
         ("workFactor: 2", "share: 1", 13, "versionOf"),
     ] {
