@@ -56,9 +56,12 @@ impl Detail {
             ("Load", self.row.rate.map(rate)),
             (
                 "Forecast",
-                evidence
-                    .planned_rate
-                    .map(|load| format!("{}, one start-up time ahead, with its margin", rate(load))),
+                evidence.planned_rate.map(|load| {
+                    format!(
+                        "{}, one start-up time ahead, with a margin for recent peaks and errors",
+                        rate(load)
+                    )
+                }),
             ),
             (
                 "Capacity",

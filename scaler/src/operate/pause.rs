@@ -71,14 +71,15 @@ async fn change(remote: &Remote, data: Value, output: Format) -> anyhow::Result<
         return print_json(&pauses);
     }
     if pauses.0.is_empty() {
-        say("Nothing is paused.")?;
+        say("Nothing is paused now.")?;
     }
     for (key, Entry { scope, until }) in pauses.0 {
         let what = if scope == Pause::Shrinking { "Shrinking is" } else { "All changes are" };
-        let place = if key == EVERYWHERE { "every namespace" } else { &key };
+        let (place, resumed) =
+            if key == EVERYWHERE { ("every namespace", "resumed with -A") } else { (&*key, "resumed") };
         say(format!(
             "{what} paused in {place} until {}.",
-            until.map_or("resumed".into(), |until| clock(to_time(until)))
+            until.map_or(resumed.into(), |until| clock(to_time(until)))
         ))?;
     }
     Ok(())

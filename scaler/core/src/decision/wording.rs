@@ -8,9 +8,13 @@ use crate::Pause;
 impl Display for Decision {
     fn fmt(&self, out: &mut Formatter<'_>) -> Result {
         match (self.target == self.replicas, &self.advice_only) {
+            (true, _) if self.replicas == 1 => write!(out, "Keeping 1 replica")?,
             (true, _) => write!(out, "Keeping {} replicas", self.replicas)?,
             (false, None) => write!(out, "Scaling from {} to {}", self.replicas, self.target)?,
             (false, Some(_)) => write!(out, "Would scale from {} to {}", self.replicas, self.target)?,
+        }
+        if let Some(hold) = &self.hold {
+            write!(out, ": {hold}. Otherwise it would have {}", self.wanted)?;
         }
         write!(out, ": {}", self.reason)?;
         let evidence = &self.evidence;
@@ -20,9 +24,6 @@ impl Display for Decision {
             }
             let bound = if evidence.capacity_is_lower_bound { "at least " } else { "" };
             write!(out, "; planning for {planned:.0}/s; a pod can serve {bound}{capacity:.0}/s")?;
-        }
-        if let Some(hold) = &self.hold {
-            write!(out, ". Wanted {}, but {hold}", self.wanted)?;
         }
         if let Some(advice_only) = &self.advice_only {
             write!(out, ". Advice only: {advice_only}")?;

@@ -57,6 +57,7 @@ pub(crate) struct Condition {
     is_disproved: bool,
     trial: Option<Trial>,
     calm_rounds: u32,
+    skewed_rounds: u32,
     mean_queued: f64,
     throughput: f64,
     hottest_rate: f64,
@@ -73,6 +74,11 @@ impl Condition {
     /// Pods were added to an overload, and have not raised its throughput yet.
     pub fn is_on_trial(&self) -> bool {
         self.is_overloaded && self.trial.is_some_and(|trial| trial.rounds_since_growth > 0)
+    }
+
+    /// Traffic takes a moment to reach pods that have just turned Ready, and that is no fault.
+    pub fn lasting_skew(&self) -> Option<f64> {
+        self.skew.filter(|_| f64::from(self.skewed_rounds) > 2.0 * MEMORY)
     }
 
     pub fn is_disturbed(&self) -> bool {
@@ -120,6 +126,7 @@ impl Condition {
             young().next().is_some() && self.young_work.0 > 1.5 * pod.hold_time * (self.young_work.1 + 3.0);
         self.skew = (is_skewed && round.ready > 1 && !self.has_cold_pods)
             .then(|| self.hottest_rate / self.total_rate);
+        self.skewed_rounds = self.skew.map_or(0, |_| self.skewed_rounds.saturating_add(1));
 
         fade(&mut self.throughput, round.per_second(|sample| worked_on(&sample.report)));
         self.judge_growth(now, round.ready);

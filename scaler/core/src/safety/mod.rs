@@ -76,7 +76,7 @@ fn watch(now: Time, node: &mut Node) {
             .then(|| Finding::StaleData { reporting: round.ready - round.silent, ready: round.ready }),
         some(PodState::Unschedulable).map(|pods| Finding::Unschedulable { pods }),
         some(PodState::Crashing).map(|pods| Finding::Crashing { pods }),
-        condition.skew.map(|share| Finding::Skew { share }),
+        condition.lasting_skew().map(|share| Finding::Skew { share }),
         (condition.futile_above().is_some() || node.estimate.is_some_and(|estimate| estimate.is_delayed))
             .then_some(Finding::UnseenDownstream),
         node.state
@@ -144,7 +144,7 @@ fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
     if workload.policy_is_broken {
         allowed.at_least(replicas, Hold::BrokenPolicy);
     }
-    if let Some(scope) = workload.pause {
+    if let Some(scope) = workload.pause.filter(|_| node.advice_only().is_none()) {
         allowed.at_least(replicas, Hold::Paused { scope });
         if scope == Pause::AllChanges {
             allowed.at_most(replicas, Hold::Paused { scope });

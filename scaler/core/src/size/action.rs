@@ -156,7 +156,9 @@ impl SizeFinding {
     pub fn fix(&self) -> &'static str {
         match self {
             Self::NotResizable => "give its containers requests, on Kubernetes 1.33 or later",
-            Self::NoUsage { .. } => "check that meshscale's agent runs on their nodes",
+            Self::NoUsage { .. } => {
+                "check that meshscale's agent runs on their nodes (the chart's agent.enabled=true), or remove meshscale.dev/resize"
+            }
             Self::NotApplied { .. } => "add nodes, or use larger ones",
             Self::Refused { .. } => "check the namespace's ResourceQuota and admission policies",
             Self::WouldRestart { .. } => {

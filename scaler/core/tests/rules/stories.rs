@@ -78,6 +78,9 @@ fn each_ceiling_stops_a_growth_and_is_named() {
 fn what_has_not_opted_in_or_has_another_scaler_is_only_advised() {
     assert_back_is_only_advised(AdviceOnly::RecommendMode, |it| it.policy.mode = Mode::Recommend);
     assert_back_is_only_advised(AdviceOnly::Stateful, |it| it.is_stateful = true);
+    assert_back_is_only_advised(AdviceOnly::RecommendMode, |it| {
+        (it.policy.mode, it.pause) = (Mode::Recommend, Some(Pause::AllChanges));
+    });
     let name = "HorizontalPodAutoscaler back".to_owned();
     assert_back_is_only_advised(AdviceOnly::Rival { name: name.clone() }, |it| it.rival = Some(name.clone()));
 }

@@ -186,3 +186,16 @@ fn a_threefold_step_reaches_all_five_tiers_in_three_seconds_and_is_sized_in_ten(
         );
     }
 }
+
+#[test]
+fn new_pods_that_join_one_swamped_pod_are_not_reported_as_skew() {
+    let story = Story::of(&one_service(
+        300,
+        "points: [[120, 60], [120, 400]]",
+        "startup: 5s, replicas: {initial: 1}",
+        "",
+    ));
+    assert!(story.at("api", 299) >= 4, "{}", story.history());
+    let mut findings = story.decisions.iter().flatten().flat_map(|decision| &decision.findings);
+    assert_eq!(findings.find(|finding| matches!(finding, Finding::Skew { .. })), None);
+}

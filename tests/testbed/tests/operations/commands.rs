@@ -103,13 +103,13 @@ async fn a_pause_outlasts_its_leader_and_schedules_budgets_and_pins_set_the_coun
 
     web.annotate("schedule", "daily 00:00-24:00 = 3; tz = Asia/Tokyo".into()).await?;
     let second = replica(&cluster.kubeconfig(), None).await?;
-    operator.sees("meshscale explain web", &["web: Paused", "Keeping 1 replicas"]).await?;
+    operator.sees("meshscale explain web", &["web: Paused", "Keeping 1 replica:"]).await?;
     assert_eq!(web.replicas().await?, 1);
     let paused = operator.runs("meshscale pause -A --shrinking --for 1h").await?;
     assert!(paused.contains("Shrinking is paused in every namespace until 2"));
     assert!(!operator.runs("meshscale resume -n default").await?.contains("All changes"));
     web.is_scaled_to(3).await?;
-    assert_eq!(operator.runs("meshscale resume -A").await?, "Nothing is paused.\n");
+    assert_eq!(operator.runs("meshscale resume -A").await?, "Nothing is paused now.\n");
     logs(&second, "in_force={}").await?;
 
     operator
