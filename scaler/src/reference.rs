@@ -89,3 +89,12 @@ fn no_other_page_has_a_table_row_for_a_flag_that_is_gone() {
         }
     }
 }
+
+#[test]
+fn the_kinds_of_fault_are_those_that_doctor_has() {
+    let page = std::fs::read_to_string(docs().join("operating.md")).unwrap();
+    let section = page.split("\n## ").find(|section| section.starts_with("What doctor finds")).unwrap();
+    let listed = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+    let kinds = <crate::insight::FaultKind as clap::ValueEnum>::value_variants();
+    assert_eq!(serde_json::json!(listed.collect::<Vec<_>>()), serde_json::json!(kinds));
+}

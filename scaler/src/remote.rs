@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use axum::body::{Body, Bytes};
 use axum::http::header::{AUTHORIZATION, HOST};
 use axum::http::{Request, Response, StatusCode};
@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Mutex;
 
-use crate::connection::{ConnectionArgs, cause, status_code, within};
+use crate::connection::{ConnectionArgs, status_code, within};
 use crate::run::HTTP_ADDRESS;
 
 const DEFAULT_NAMESPACE: &str = "meshscale-system";
@@ -67,7 +67,7 @@ impl RemoteArgs {
         let mut places = vec![DEFAULT_NAMESPACE, &namespace, client.default_namespace()];
         places = self.scaler_namespace.as_deref().map_or(places, |only| vec![only]);
         places.dedup();
-        let (mut found, mut refusal) = (Vec::new(), String::new());
+        let (mut found, mut refusal) = (Vec::new(), None);
         for place in &places {
             match within(TIMEOUT, Api::<Lease>::namespaced(client.clone(), place).get(&self.scaler_name))
                 .await
@@ -78,17 +78,22 @@ impl RemoteArgs {
                     found.push((place.to_string(), renewed));
                 }
                 Err(error) if status_code(&error) == Some(404) => {}
-                Err(error) if status_code(&error) == Some(403) => refusal = format!(" ({})", cause(&error)),
+                Err(error) if status_code(&error) == Some(403) => refusal = Some(error),
                 Err(error) => return Err(error.context("cannot reach the cluster")),
             }
         }
         let latest = found.iter().map(|(_, renewed)| *renewed).max().unwrap_or_default();
         let live = found.into_iter().find(|(_, renewed)| latest - renewed < ABANDONED_AFTER_SECONDS);
         let Some((scaler_namespace, _)) = live else {
-            bail!(
-                "found no scaler's Lease in {}{refusal}; pass --scaler-namespace or --scaler-name, or see in its log why it has not started",
-                places.join(" or ")
-            )
+            let none = format!("found no scaler's Lease in {}", places.join(" or "));
+            return Err(match refusal {
+                Some(refusal) => {
+                    refusal.context(format!("{none} (if it is elsewhere, pass --scaler-namespace)"))
+                }
+                None => anyhow!(
+                    "{none}; pass --scaler-namespace or --scaler-name, or see in its log why it has not started"
+                ),
+            });
         };
         Ok(Remote {
             args: self,

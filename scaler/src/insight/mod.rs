@@ -1,11 +1,12 @@
 //! What the API tells operators. The commands and the dashboard both render these.
 
 mod facts;
+mod fault;
 
-use std::sync::Arc;
-
-use meshscale_core::{Decision, Mode, Policy, Slo, Time, WorkloadId};
+use meshscale_core::{Decision, Finding, Mode, Policy, Reason, Slo, Time, WorkloadId};
 use serde::{Deserialize, Serialize};
+
+pub use self::fault::{Fault, FaultKind};
 
 /// One workload at a glance. Times are in seconds, and rates in requests a second.
 #[derive(Clone, Serialize, Deserialize)]
@@ -117,15 +118,6 @@ pub struct Sample {
     pub target: u32,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Fault {
-    /// Absent where the fault is the scaler's own.
-    pub namespace: Option<Arc<str>>,
-    pub subject: String,
-    pub cause: String,
-    pub fix: String,
-}
-
 pub const COLUMNS: [&str; 8] = ["SLO", "P50", "P90", "POWER", "RATE", "REPLICAS", "WANTED", "STATE"];
 
 impl Row {
@@ -165,6 +157,14 @@ pub fn estimate<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Option<String> {
         if total.core_hours < 0.0 { "cost" } else { "saved" },
         total.core_hours.abs(),
     ))
+}
+
+/// Those that need an operator. A workload under no SLO has only asked to be resized, if that.
+pub fn troubles(decision: &Decision) -> impl Iterator<Item = &Finding> {
+    decision.findings.iter().filter(|finding| {
+        decision.reason != Reason::NoSlo
+            || matches!(finding, Finding::Size { .. }) && decision.advice_only.is_none()
+    })
 }
 
 /// With the defaults filled in.

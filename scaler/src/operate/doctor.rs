@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::{Selection, say};
 use crate::connection::{cause, status_code};
-use crate::insight::Fault;
+use crate::insight::{Fault, FaultKind};
 use crate::output::{Format, print_json};
 
 pub async fn execute(selection: Selection) -> anyhow::Result<ExitCode> {
@@ -20,7 +20,7 @@ pub async fn execute(selection: Selection) -> anyhow::Result<ExitCode> {
             _ => "run `kubectl -n meshscale-system logs -l app.kubernetes.io/name=meshscale`, which names any right that it lacks",
         }
         .into();
-        vec![Fault { namespace: None, subject: "the scaler".into(), cause: cause(&error), fix }]
+        vec![Fault { kind: FaultKind::Unreachable, namespace: None, subject: "the scaler".into(), cause: cause(&error), fix }]
     });
     if selection.output == Format::Json {
         print_json(&faults)?;

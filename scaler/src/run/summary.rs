@@ -6,7 +6,7 @@ use meshscale_core::{Decision, Hold, Mode, Pod, PodState, Reason, Slo, SloStatus
 
 use super::access::Readable;
 use super::history::{History, Past};
-use crate::insight::{Detail, Row, State, latency};
+use crate::insight::{Detail, Row, State, latency, troubles};
 use crate::watch::View;
 
 /// A workload shows as failing above this share of errors.
@@ -81,7 +81,7 @@ impl<'a> Summary<'a> {
         let failing = rates.filter(|[rate, errors]| *errors > (FAILING_ABOVE * rate).max(0.2));
         let failing = failing
             .map(|[rate, errors]| format!("{:.0}% of its requests fail", 100.0 * errors / rate.max(errors)));
-        let finding = decision.findings.first().filter(|_| is_wanted).map(ToString::to_string);
+        let finding = troubles(decision).next().map(ToString::to_string);
         let with_cause = |text: String| finding.iter().fold(text, |text, cause| format!("{text}; {cause}"));
         let is_expected = (!workload.policy.slos.is_empty() || is_wanted) && decision.replicas > 0;
         let bound =

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::ControlPlane;
 use crate::application::Service;
-use crate::http::{Client, request};
+use crate::http::{Client, SIDECAR_ADDRESS, connect, request, status_of};
 use crate::process::Task;
 
 /// For each pod.
@@ -50,6 +50,16 @@ pub async fn create_all(cluster: &ControlPlane, namespace: &str, services: &[Ser
 
 /// A Service, a Deployment, a ReplicaSet and ready pods, of about the size that Istio's injection gives them.
 pub async fn create(cluster: &ControlPlane, namespace: &str, service: &Service) -> Result<()> {
+    create_edited(cluster, namespace, service, |_, _| {}).await
+}
+
+/// `edit` is given each pod's number, and the pod with its status.
+pub async fn create_edited(
+    cluster: &ControlPlane,
+    namespace: &str,
+    service: &Service,
+    edit: impl Fn(u32, &mut Value),
+) -> Result<()> {
     let make = async |group: &str, mut object: Value, owner: Option<&DynamicObject>| {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(
             group,
@@ -77,15 +87,13 @@ pub async fn create(cluster: &ControlPlane, namespace: &str, service: &Service) 
     let (set, _) = make("apps", object, Some(&deployment)).await?;
     (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
     let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"});
-    let status = Patch::Merge(json!({"status": {"phase": "Running", "conditions": [ready]}}));
+    pod["status"] = json!({"phase": "Running", "conditions": [ready]});
     for number in 0..service.replicas {
-        let name = format!("{}-{number}", service.name);
+        let (name, mut pod) = (format!("{}-{number}", service.name), pod.clone());
         pod["metadata"]["name"] = name.clone().into();
-        make("", pod.clone(), Some(&set))
-            .await?
-            .1
-            .patch_status(&name, &PatchParams::default(), &status)
-            .await?;
+        edit(number, &mut pod);
+        let status = Patch::Merge(json!({"status": pod["status"]}));
+        make("", pod, Some(&set)).await?.1.patch_status(&name, &PatchParams::default(), &status).await?;
     }
     Ok(())
 }
@@ -123,6 +131,16 @@ pub async fn deliver(client: &Client, port: u16, namespace: &str, body: Vec<u8>)
     let identity = format!("URI=spiffe://cluster.local/ns/{namespace}/sa/default");
     let head = request(port, "/v1/report").method("POST").header("x-forwarded-client-cert", identity);
     client.send(head.body(Full::new(body.into()))?).await
+}
+
+/// Announces a report and never sends it. Gives the status of the answer.
+pub async fn stall(port: u16, namespace: &str, declared_bytes: usize) -> Result<u16> {
+    let mut connection = connect(SIDECAR_ADDRESS, port).await?;
+    let head = format!(
+        "POST /v1/report HTTP/1.1\r\nhost: meshscale\r\ncontent-length: {declared_bytes}\r\n\
+         x-forwarded-client-cert: URI=spiffe://cluster.local/ns/{namespace}/sa/default\r\n\r\n"
+    );
+    status_of(&mut connection, &head).await
 }
 
 /// Each pod reports once a second until this is dropped. Like a proxy, it carries on when it is refused.

@@ -10,7 +10,8 @@ use hyper::body::{Bytes, Incoming};
 use hyper::{Request, Response};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
-use tokio::net::TcpListener;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 pub const SIDECAR_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 6);
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -74,6 +75,21 @@ impl Client {
 
 pub fn request(port: u16, path: &str) -> hyper::http::request::Builder {
     Request::builder().uri(format!("http://127.0.0.1:{port}{path}"))
+}
+
+/// A bare connection, from a loopback address.
+pub async fn connect(source: Ipv4Addr, port: u16) -> Result<TcpStream> {
+    let socket = TcpSocket::new_v4()?;
+    socket.bind((source, 0).into())?;
+    Ok(socket.connect((Ipv4Addr::LOCALHOST, port).into()).await?)
+}
+
+/// Sends a request as it is written, and reads no further than the status of the answer.
+pub async fn status_of(connection: &mut TcpStream, request: &str) -> Result<u16> {
+    connection.write_all(request.as_bytes()).await?;
+    let mut line = *b"HTTP/1.1 000";
+    connection.read_exact(&mut line).await?;
+    Ok(str::from_utf8(&line[9..])?.parse()?)
 }
 
 /// Listens at once, and serves HTTP/1.1 and HTTP/2 while the returned future runs.

@@ -18,6 +18,7 @@ pub mod load;
 pub mod mesh;
 pub mod operator;
 pub mod process;
+pub mod queue;
 pub mod scaler;
 pub mod tools;
 

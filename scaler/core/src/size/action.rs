@@ -151,24 +151,6 @@ impl Display for Change {
     }
 }
 
-impl SizeFinding {
-    /// What an operator can do about it.
-    pub fn fix(&self) -> &'static str {
-        match self {
-            Self::NotResizable => "give its containers requests, on Kubernetes 1.33 or later",
-            Self::NoUsage { .. } => {
-                "check that meshscale's agent runs on their nodes (the chart's agent.enabled=true), or remove meshscale.dev/resize"
-            }
-            Self::NotApplied { .. } => "add nodes, or use larger ones",
-            Self::Refused { .. } => "check the namespace's ResourceQuota and admission policies",
-            Self::WouldRestart { .. } => {
-                "set its resizePolicy to NotRequired, or leave that resource out of resize"
-            }
-            Self::AtCeiling { .. } => "raise max-cpu or max-memory, or the namespace's LimitRange",
-        }
-    }
-}
-
 impl Display for ContainerEvidence {
     fn fmt(&self, out: &mut Formatter<'_>) -> Result {
         let target =

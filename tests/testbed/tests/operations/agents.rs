@@ -15,7 +15,29 @@ use serde_json::{Value, json};
 
 use crate::{kubectl, logs};
 
-const AUDIENCE: &str = "--audience=meshscale.dev/agent";
+pub const AUDIENCE: &str = "--audience=meshscale.dev/agent";
+const LONG_AGO: &str = "2020-01-01T00:00:00Z";
+
+/// As a kubelet that can resize writes it.
+pub fn container_status(id: &str, resources: &Value) -> Value {
+    json!({
+        "name": "app", "image": "none", "imageID": "", "ready": true, "restartCount": 0, "resources": resources,
+        "containerID": format!("containerd://{id}"), "state": {"running": {"startedAt": LONG_AGO}},
+    })
+}
+
+/// An agent's report on containers that use up a quota of 100m in every period.
+pub fn throttled(ids: &[&str]) -> Value {
+    let usage = |&id: &&str| Usage {
+        container: id.into(),
+        interval: Duration::from_secs(1),
+        cpu_time: Duration::from_millis(100),
+        periods: 10,
+        throttled_periods: 10,
+        ..Usage::default()
+    };
+    json!({"containers": ids.iter().map(usage).collect::<Vec<_>>()})
+}
 
 /// A Deployment of one Ready pod, whose container has the Deployment's name for its ID.
 async fn running(cluster: &ControlPlane, name: &str, node: &str) -> Result<()> {
@@ -29,19 +51,15 @@ async fn running(cluster: &ControlPlane, name: &str, node: &str) -> Result<()> {
     let pod =
         eventually("its pod", async || Ok(Some(kubectl(cluster, &list).await?).filter(|it| !it.is_empty())))
             .await?;
-    let long_ago = "2020-01-01T00:00:00Z";
-    let container = json!({
-        "name": "app", "image": "none", "imageID": "", "ready": true, "restartCount": 0, "resources": resources,
-        "containerID": format!("containerd://{name}"), "state": {"running": {"startedAt": long_ago}},
-    });
-    let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": long_ago});
+    let container = container_status(name, &resources);
+    let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": LONG_AGO});
     let status =
         json!({"status": {"phase": "Running", "conditions": [ready], "containerStatuses": [container]}});
     kubectl(cluster, &format!("patch {} --subresource=status --patch={status}", pod.trim())).await.map(drop)
 }
 
 /// A token as the kubelet would give to a pod of this account on this node.
-async fn token(cluster: &ControlPlane, account: &str, node: &str, flag: &str) -> Result<String> {
+pub async fn token(cluster: &ControlPlane, account: &str, node: &str, flag: &str) -> Result<String> {
     let (pod, spec) = (
         format!("{account}-{node}"),
         json!({"nodeName": node, "serviceAccountName": account, "containers": [{"name": "agent", "image": "none"}]}),
@@ -59,7 +77,7 @@ async fn token(cluster: &ControlPlane, account: &str, node: &str, flag: &str) ->
 }
 
 /// Waits out the limit on how often one address may have a token reviewed.
-async fn post(port: u16, token: &str, body: &Value) -> Result<String> {
+pub async fn post(port: u16, token: &str, body: &Value) -> Result<String> {
     eventually("an answer", async || {
         let request = request(port, "/v1/usage")
             .method("POST")
@@ -91,15 +109,7 @@ async fn an_agent_resizes_pods_of_its_own_node_and_no_others() -> Result<()> {
         Scaler::start(&kubeconfig, free_port()?, &[&flags[..], &[&agent_address]].concat()).await?;
     kubectl(&cluster, "annotate deployment near far meshscale.dev/resize=cpu").await?;
 
-    let throttled = ["near", "far", "plain"].map(|id| Usage {
-        container: id.into(),
-        interval: Duration::from_secs(1),
-        cpu_time: Duration::from_millis(100),
-        periods: 10,
-        throttled_periods: 10,
-        ..Usage::default()
-    });
-    let report = json!({"containers": throttled});
+    let report = throttled(&["near", "far", "plain"]);
     for (token, cause) in [
         ("made-up".into(), "not valid for the audience"),
         (token(&cluster, "meshscale-agent", "there", "--duration=1h").await?, "not valid for the audience"),

@@ -9,12 +9,11 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use meshscale_report::{Callee, Reply, Report, WorkerMark, limits};
 use meshscale_testbed::application::Service;
-use meshscale_testbed::http::{Client, SIDECAR_ADDRESS};
+use meshscale_testbed::http::Client;
 use meshscale_testbed::operator::Operator;
 use meshscale_testbed::process::{Signal, free_port};
 use meshscale_testbed::{ControlPlane, Scaler, crowd, eventually};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
 use crate::Idle;
@@ -89,24 +88,9 @@ async fn a_report_past_any_limit_is_refused(scaler: &Scaler) -> Result<()> {
         );
     }
     for declared in [limits::REPORT_BYTES + 1, 1 << 40] {
-        assert_eq!(timeout(TIME_CAP, stall(scaler.reports_port, declared)).await??, 413);
+        assert_eq!(timeout(TIME_CAP, crowd::stall(scaler.reports_port, "noisy", declared)).await??, 413);
     }
     Ok(())
-}
-
-/// Announces a body and never sends it. Gives the status of the answer.
-async fn stall(port: u16, declared_bytes: usize) -> Result<u16> {
-    let socket = tokio::net::TcpSocket::new_v4()?;
-    socket.bind((SIDECAR_ADDRESS, 0).into())?;
-    let mut connection = socket.connect(([127, 0, 0, 1], port).into()).await?;
-    let head = format!(
-        "POST /v1/report HTTP/1.1\r\nhost: meshscale\r\ncontent-length: {declared_bytes}\r\n\
-         x-forwarded-client-cert: URI=spiffe://cluster.local/ns/noisy/sa/default\r\n\r\n"
-    );
-    connection.write_all(head.as_bytes()).await?;
-    let mut line = *b"HTTP/1.1 000";
-    connection.read_exact(&mut line).await?;
-    Ok(str::from_utf8(&line[9..])?.parse()?)
 }
 
 /// It announces more than the scaler may hold in all, and meanwhile reports as fast as it can.
@@ -123,7 +107,7 @@ async fn a_noisy_tenant_is_slowed_and_shed_alone(cluster: &ControlPlane, scaler:
     };
     let stalls = (0..250).map(async |_| -> Result<()> {
         loop {
-            let status = stall(port, 500_000).await?;
+            let status = crowd::stall(port, "noisy", 500_000).await?;
             answers.lock().unwrap().insert((status, None));
             sleep(Duration::from_secs(1)).await;
         }
@@ -146,8 +130,7 @@ async fn a_noisy_tenant_is_slowed_and_shed_alone(cluster: &ControlPlane, scaler:
             Ok(noisy_has_met.is_subset(&answers.lock().unwrap()).then_some(()))
         })
         .await?;
-        Idle::of(cluster, "quiet", "apps", "Deployment", "web").follows_a_floor_of(2).await?;
-        Operator::of(cluster)?.sees("meshscale doctor -A", &["too many reports are waiting"]).await.map(drop)
+        Idle::of(cluster, "quiet", "apps", "Deployment", "web").follows_a_floor_of(2).await
     };
     tokio::select! {
         outcome = quiet => outcome,
