@@ -7,14 +7,16 @@ use std::process::Command;
 use meshscale_sim::limits;
 use serde_json::json;
 
-/// 512 MiB of memory and 20 s of CPU, which a busy machine does not use up.
-const CAPS: &str = "ulimit -d 524288; ulimit -t 20";
-
 fn assert_refused(command: &str, file: &str, text: &str, cause: &str) {
+    assert_refused_within(20, command, file, text, cause);
+}
+
+/// Under 512 MiB of memory. The time is CPU time, which a busy machine does not use up.
+fn assert_refused_within(seconds: u32, command: &str, file: &str, text: &str, cause: &str) {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("limits");
     std::fs::create_dir_all(&folder).unwrap();
     std::fs::write(folder.join(file), text).unwrap();
-    let line = format!("{CAPS}; exec \"$0\" {command} {file}");
+    let line = format!("ulimit -d 524288; ulimit -t {seconds}; exec \"$0\" {command} {file}");
     let output = Command::new("bash")
         .args(["-ec", &line, env!("CARGO_BIN_EXE_meshscale")])
         .current_dir(&folder)
@@ -46,6 +48,7 @@ fn annotations_and_manifests() {
         ("slo", each(9, |index| format!("p9{index} < 1s, ")), "write 1 to 8"),
         ("slo", "p90 < 601s".into(), "up to 600s"),
         ("max-replicas", "100001".into(), "from 1 to 100000"),
+        ("schedule", "daily 08:00-09:00 = 100001; tz = UTC".into(), "to 100000"),
         ("max-cores", "1000001".into(), "up to 1000000"),
         ("ignore-paths", each(33, |index| format!("/{index} ")), "at most 32"),
         ("max-cpu", each(17, |index| format!("c{index}=1, ")), "16"),
@@ -66,6 +69,12 @@ fn annotations_and_manifests() {
     assert_refused("check", "deep.yaml", &"[".repeat(100_000), "limit");
     assert_refused("check", "aliases.yaml", &aliases(""), "limit");
     assert_refused("check", "large.yaml", &format!("#{}\n", " ".repeat(1_023)).repeat(65 << 10), "64 MiB");
+}
+
+/// They must all be parsed to be counted, which takes a debug build about ten seconds.
+#[test]
+fn a_manifest_of_too_many_nodes() {
+    assert_refused_within(60, "check", "wide.yaml", &"-\n".repeat(4_000_000), "too large");
 }
 
 #[test]

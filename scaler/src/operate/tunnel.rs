@@ -12,7 +12,7 @@ use axum::routing::get;
 
 use crate::connection::cause;
 use crate::remote::{Remote, RemoteArgs};
-use crate::run::{bind, names_loopback, serve};
+use crate::run::{Share, bind, names_loopback, serve};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
     let remote = Arc::new(args.remote.connect().await?);
     let listener = bind((Ipv4Addr::LOCALHOST, args.port).into(), "the browser").await?;
     super::say(format!("The dashboard is at http://{}/ until you press Ctrl-C.", listener.local_addr()?))?;
-    serve(listener, Router::new().fallback(get(pass_on)).with_state(remote)).await;
+    serve(listener, Router::new().fallback(get(pass_on)).with_state(remote), Share::Eighth).await;
     Ok(())
 }
 

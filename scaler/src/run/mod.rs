@@ -43,7 +43,7 @@ use self::lease::Addresses;
 pub use self::lease::HTTP_ADDRESS;
 use self::scaler::Scaler;
 pub use self::scaler::{FIELD_MANAGER, state_metadata};
-pub use self::server::{bind, serve};
+pub use self::server::{Share, bind, serve};
 
 /// For each of releasing the Lease and passing on the last reports.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -95,7 +95,11 @@ async fn listen(scaler: &Arc<Scaler>, services: &mut JoinSet<()>) -> anyhow::Res
     let reports = server::bind(args.reports_address, "reports").await?;
     let http = server::bind(args.http_address, "the API").await?;
     if let Some(address) = args.agent_address {
-        services.spawn(server::serve(server::bind(address, "agents").await?, agents::routes(scaler.clone())));
+        services.spawn(server::serve(
+            server::bind(address, "agents").await?,
+            agents::routes(scaler.clone()),
+            Share::Eighth,
+        ));
     }
     let mut peer_address = None;
     if let Some(ip) = args.peer_ip {
@@ -104,7 +108,7 @@ async fn listen(scaler: &Arc<Scaler>, services: &mut JoinSet<()>) -> anyhow::Res
         let scaler = scaler.clone();
         services.spawn(async move {
             peers::fetch_key(&scaler).await;
-            server::serve(listener, peers::routes(scaler)).await;
+            server::serve(listener, peers::routes(scaler), Share::Eighth).await;
         });
     }
     info!(
@@ -119,7 +123,7 @@ async fn listen(scaler: &Arc<Scaler>, services: &mut JoinSet<()>) -> anyhow::Res
         warn!("reports need no identity: anyone who can reach their port can resize workloads");
     }
     let addresses = Addresses { http: http.local_addr()?, peer: peer_address };
-    services.spawn(server::serve(reports, intake::routes(scaler.clone())));
-    services.spawn(server::serve(http, api::routes(scaler.clone())));
+    services.spawn(server::serve(reports, intake::routes(scaler.clone()), Share::Half));
+    services.spawn(server::serve(http, api::routes(scaler.clone()), Share::Eighth));
     Ok(addresses)
 }

@@ -12,21 +12,40 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-const MAX_CONNECTIONS: usize = 20_000;
+const MAX_CONNECTIONS: u64 = 20_000;
 /// Also closes an idle connection.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const BUFFER_BYTES: usize = 32 << 10;
+
+/// The part of the process's open files that one port may take. Four ports leave an eighth, so that
+/// no crowd of callers can cut the scaler off from the API server or from its probes.
+#[derive(Clone, Copy)]
+pub enum Share {
+    Half = 2,
+    Eighth = 8,
+}
+
+impl Share {
+    /// Container runtimes give a soft limit as low as 1,024, so this first raises it.
+    fn connections(self) -> usize {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        (files / self as u64).min(MAX_CONNECTIONS) as usize
+    }
+}
 
 pub async fn bind(address: SocketAddr, purpose: &str) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen for {purpose} on {address}"))
 }
 
 /// `axum::serve` would bound neither connections nor the wait for a request's head.
-pub async fn serve(mut listener: TcpListener, routes: Router) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+pub async fn serve(mut listener: TcpListener, routes: Router, share: Share) {
+    let places = Arc::new(Semaphore::new(share.connections()));
     while let Ok(place) = places.clone().acquire_owned().await {
         let (stream, source) = Listener::accept(&mut listener).await;
         let routes = TowerToHyperService::new(routes.clone());

@@ -11,6 +11,7 @@ pub mod collector;
 pub mod control_plane;
 pub mod crowd;
 pub mod envoy;
+pub mod gate;
 pub mod http;
 pub mod istio;
 mod kubelet;

@@ -120,6 +120,14 @@ impl Process {
         Ok(rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)?)
     }
 
+    /// An allocation past this fails, which ends a Rust program.
+    #[cfg(target_os = "linux")]
+    pub fn cap_memory(&self, mebibytes: u64) -> Result<()> {
+        use rustix::process::{Pid, Resource, Rlimit, prlimit};
+        let cap = Rlimit { current: Some(mebibytes << 20), maximum: Some(mebibytes << 20) };
+        Ok(prlimit(Some(Pid::from_child(&self.child)), Resource::Data, cap).map(drop)?)
+    }
+
     pub fn check_running(&mut self) -> Result<()> {
         match self.child.try_wait()? {
             Some(status) => bail!("{} ended with {status}; {}", self.name, self.log_tail()),

@@ -1,6 +1,7 @@
 use meshscale_core::{
     AdviceOnly, Checkpoint, Engine, Finding, Hold, Mode, Pause, RepeatedReport, Settings, Time, Workload,
 };
+use meshscale_report::Callee;
 
 use crate::mesh::{Mesh, front};
 
@@ -147,4 +148,27 @@ fn a_restored_engine_knows_the_capacity_at_once_but_waits_a_window_to_shrink() {
     let decision = mesh.run(1).decision(&front());
     assert!((decision.evidence.capacity_per_pod.unwrap() / capacity - 1.0).abs() < 0.01);
     assert_eq!((decision.wanted, &decision.hold), (2, &Some(Hold::IncompleteData)));
+}
+
+#[test]
+fn callees_past_the_limit_are_ignored_until_others_have_gone_unused_for_an_hour() {
+    let mut mesh = Mesh::new("shop");
+    let mut run = |seconds, names: std::ops::Range<usize>| {
+        for _ in 0..seconds {
+            mesh.second += 1;
+            let now = Time::from_secs(mesh.second);
+            for (id, mut report) in mesh.reports() {
+                let Some(call) = report.callees.pop() else { continue };
+                report.callees =
+                    names.clone().map(|name| Callee { name: name.to_string(), ..call.clone() }).collect();
+                mesh.engine.ingest(now, &id, report).unwrap();
+            }
+            mesh.decisions = mesh.engine.decide(now, &mesh.cluster);
+        }
+        let callees = &mesh.decision(&front()).evidence.callees;
+        (callees.len(), callees.iter().any(|callee| callee.name == "256"))
+    };
+    assert_eq!(run(10, 0..256), (256, false));
+    assert_eq!(run(3_590, 256..257), (256, false));
+    assert_eq!(run(20, 256..257), (1, true));
 }

@@ -8,6 +8,7 @@ mod commands;
 mod dashboard;
 mod doctor;
 mod incidents;
+mod limits;
 mod manual;
 mod migration;
 mod monitoring;

@@ -13,12 +13,10 @@ use meshscale_testbed::http::Client;
 use meshscale_testbed::operator::Operator;
 use meshscale_testbed::process::{Signal, free_port};
 use meshscale_testbed::{ControlPlane, Scaler, crowd, eventually};
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tokio::time::{sleep, timeout};
 
 use crate::Idle;
 
-const MEMORY_CAP: u64 = 400 << 20;
 /// For one answer, however busy the scaler or the machine is.
 const TIME_CAP: Duration = Duration::from_secs(10);
 
@@ -43,8 +41,7 @@ async fn tenants_and_scalers_do_not_disturb_each_other() -> Result<()> {
         crowd::create(&cluster, namespace, &Service::new("web", 1.0, 1).annotated("slo", "p90 < 1s")).await?;
     }
     let mut scaler = Scaler::start(&cluster.kubeconfig(), free_port()?, &[]).await?;
-    let cap = Rlimit { current: Some(MEMORY_CAP), maximum: Some(MEMORY_CAP) };
-    prlimit(Pid::from_raw(scaler.process.id().try_into()?), Resource::Data, cap)?;
+    scaler.process.cap_memory(400)?;
     eventually("a round", async || Ok(scaler.decisions().await.ok())).await?;
     a_report_past_any_limit_is_refused(&scaler).await?;
     a_noisy_tenant_is_slowed_and_shed_alone(&cluster, &scaler).await?;
