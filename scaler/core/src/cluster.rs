@@ -43,6 +43,8 @@ pub struct Cluster {
 pub struct Workload {
     /// The count in its spec.
     pub replicas: u32,
+    /// Rises with each change of its spec.
+    pub generation: i64,
     pub pods: Vec<Pod>,
     /// Cores that one pod reserves as it is created.
     pub cores_per_pod: f64,
@@ -76,6 +78,7 @@ impl Workload {
     pub fn new(replicas: u32, policy: Policy) -> Self {
         Self {
             replicas,
+            generation: 0,
             pods: Vec::new(),
             cores_per_pod: 1.0,
             cores_used: None,

@@ -116,6 +116,11 @@ impl Engine {
         self.state_of(workload).guard.applied(now, replicas);
     }
 
+    /// Records that the cluster's view is believed again, though it does not show a write yet.
+    pub(crate) fn still_unseen(&mut self, now: Time, workload: &WorkloadId, shown: u32, written: u32) {
+        self.state_of(workload).guard.writers.still_unseen(now, shown, written);
+    }
+
     /// Takes what the containers of a pod of this workload used. The caller vouches for whose it is.
     pub fn ingest_usage(&mut self, now: Time, workload: &WorkloadId, pod: &str, usage: &[Usage]) {
         self.state_of(workload).size.ingest(now, pod, usage);

@@ -18,6 +18,7 @@ mod safety;
 mod settings;
 pub mod size;
 mod time;
+mod writes;
 
 /// Pieces of `auto` that capacity plans and the papers' methods are built from.
 pub mod parts {
@@ -35,3 +36,4 @@ pub use engine::{Checkpoint, Engine, RepeatedReport, SavedWorkload};
 pub use policy::{Mode, Policy, Priority, Slo, Strategy};
 pub use settings::{Settings, Stage, UnknownStage};
 pub use time::Time;
+pub use writes::{WriteOutcome, Writes};

@@ -28,8 +28,8 @@ mod world;
 use rand::SeedableRng;
 
 pub use scenario::{
-    Call, Distribution, Entry, InvalidScenario, ReportFaults, Scenario, Service, Sizes, Step, limits,
-    read_trace,
+    Call, Distribution, Entry, InvalidScenario, ReportFaults, Scenario, Service, Sizes, Step, WriteFaults,
+    limits, read_trace,
 };
 pub use score::{EntryScore, Point, Score, ServiceScore};
 pub use simulation::{Outcome, Simulation};
@@ -49,6 +49,7 @@ enum Stream {
     Proxies,
     Generator,
     Exploration,
+    Writes,
     Noise(usize),
 }
 
@@ -58,6 +59,7 @@ fn random(seed: u64, stream: Stream) -> Random {
         Stream::Requests => 1,
         Stream::Proxies => 2,
         Stream::Generator => 3,
+        Stream::Writes => 254,
         Stream::Exploration => 255,
         Stream::Noise(entry) => 4 + entry as u64,
     };

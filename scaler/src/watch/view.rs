@@ -37,7 +37,6 @@ pub struct View {
 pub struct Source {
     pub resource: Arc<ApiResource>,
     pub uid: String,
-    pub generation: i64,
     /// Errors in its own annotations.
     pub problems: Vec<Problem>,
     /// Some pod of it has Istio's container.
@@ -112,7 +111,6 @@ impl View {
             let source = Source {
                 resource: resource.clone(),
                 uid,
-                generation: object.generation,
                 problems,
                 has_proxy: members.pods.iter().any(|(_, pod)| pod.has_proxy),
                 rival_bounds: None,
@@ -256,6 +254,7 @@ impl Members<'_> {
         let shares: Vec<f64> =
             ready.filter_map(|(key, pod)| Some(index.usage.get(*key)?.share_of(&pod.cpu_limits))).collect();
         Workload {
+            generation: object.generation,
             pods: pods.collect(),
             cores_per_pod: if cores > 0.0 { cores } else { plain.cores_per_pod },
             cores_used: live()

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Time, Workload};
 
-/// A write shows in the cluster's view well within this.
+/// A write shows in a view that is moving well within this. One that stands still may have stalled for far longer.
 const WRITE_SHOWS_WITHIN: Duration = Duration::from_secs(30);
+const LONGEST_STALL: Duration = Duration::from_secs(3_600);
 const BY_HAND_FLOOR_FOR: Duration = Duration::from_secs(3_600);
 /// This many changes by others in this time are a rival.
 const RIVAL_CHANGES: usize = 3;
@@ -38,7 +39,7 @@ impl Writers {
     /// Takes the count in the cluster's view, and returns the count to work from.
     pub fn observe(&mut self, now: Time, workload: &Workload) -> u32 {
         let replicas = workload.replicas;
-        self.asked.retain(|&(_, at)| now.is_within(WRITE_SHOWS_WITHIN, at));
+        self.asked.retain(|&(_, at)| now.is_within(LONGEST_STALL, at));
         self.written
             .take_if(|&mut (count, at)| count == replicas || !now.is_within(WRITE_SHOWS_WITHIN / 6, at));
         self.scaled_up_by_hand.take_if(|&mut (_, at)| !now.is_within(BY_HAND_FLOOR_FOR, at));
@@ -53,20 +54,33 @@ impl Writers {
                 self.foreign_changes.push_front(now);
                 self.foreign_changes.truncate(RIVAL_CHANGES);
             }
+            self.asked.retain(|&(_, at)| now.is_within(WRITE_SHOWS_WITHIN, at));
         }
         self.written.map_or(replicas, |(count, _)| count)
     }
 
     pub fn decided(&mut self, now: Time, is_acting: bool, change: Option<u32>) {
         self.is_acting = is_acting;
-        self.asked.extend(change.map(|count| (count, now)));
+        change.into_iter().for_each(|count| self.ask(now, count));
     }
 
     pub fn applied(&mut self, now: Time, replicas: u32) {
         if self.seen != Some(replicas) {
-            self.asked.push_back((replicas, now));
+            self.ask(now, replicas);
             self.written = Some((replicas, now));
         }
+    }
+
+    /// The view goes back to `shown`, as it never caught up with a write. Neither that nor its catching up is
+    /// someone else's change.
+    pub fn still_unseen(&mut self, now: Time, shown: u32, written: u32) {
+        self.seen = Some(shown);
+        self.ask(now, written);
+    }
+
+    fn ask(&mut self, now: Time, count: u32) {
+        self.asked.retain(|&(earlier, _)| earlier != count);
+        self.asked.push_back((count, now));
     }
 
     pub fn floor_set_by_hand(&self) -> u32 {

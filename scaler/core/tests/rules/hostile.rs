@@ -1,6 +1,8 @@
-//! A proxy may send any report that is within the limits.
+//! A proxy may send any report that is within the limits, in any order, and the API server may do anything with a write.
 
-use meshscale_core::{Strategy as Method, Time};
+use std::collections::BTreeSet;
+
+use meshscale_core::{Strategy as Method, Time, WriteOutcome, Writes};
 use meshscale_report::{Callee, DepthTable, Latencies, Report, Traffic, WorkerMark, limits};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
@@ -73,29 +75,82 @@ fn report() -> impl Strategy<Value = Report> {
         )
 }
 
+/// What becomes of one round's reports and writes.
+#[derive(Clone, Copy, Debug)]
+struct Round {
+    jump: i64,
+    /// Its reports come after the next round's.
+    is_overtaken: bool,
+    answer: Option<WriteOutcome>,
+    lands: bool,
+    is_watched: bool,
+}
+
+fn round() -> impl Strategy<Value = Round> {
+    let jump = prop_oneof![20 => Just(1), 1 => -100_000..100_000i64];
+    let answer =
+        prop::sample::select(&[WriteOutcome::Written, WriteOutcome::Superseded, WriteOutcome::Failed][..]);
+    (jump, prop::bool::weighted(0.05), prop::option::weighted(0.9, answer), any::<[bool; 2]>()).prop_map(
+        |(jump, is_overtaken, answer, [lands, is_watched])| Round {
+            jump,
+            is_overtaken,
+            answer,
+            lands,
+            is_watched,
+        },
+    )
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn any_reports_and_any_clock_give_finite_decisions_within_the_bounds(
+    fn any_reports_clock_and_api_server_give_finite_decisions_within_the_bounds(
         reports in vec(report(), 1..5),
-        jumps in vec(prop_oneof![20 => Just(1), 1 => -100_000..100_000i64], 120),
+        rounds in vec(round(), 120),
         method in prop_oneof![3 => Just(Method::Auto), 1 => Just(Method::Microscaler)],
     ) {
         let mut mesh = Mesh::new("shop");
         mesh.workload(&front()).policy.strategy = method;
         mesh.cluster.services.insert("front".into(), vec![front()]);
         mesh.run(20);
-        let mut clock = mesh.second;
-        for (round, jump) in jumps.into_iter().enumerate() {
+        let (mut clock, mut watched, mut writes) = (mesh.second, mesh.cluster.clone(), Writes::default());
+        let mut overtaken = Vec::new();
+        for (index, round) in rounds.into_iter().enumerate() {
             mesh.second += 1;
-            clock = clock.saturating_add_signed(jump);
-            for (number, (id, honest)) in mesh.reports().into_iter().enumerate() {
+            clock = clock.saturating_add_signed(round.jump);
+            let now = Time::from_secs(clock);
+            let sent = mesh.reports().into_iter().enumerate().map(|(number, (id, honest))| {
                 let Report { pod, sequence, .. } = honest.clone();
-                let forged = Report { pod, sequence, ..reports[(round / 15 + number / 12) % reports.len()].clone() };
-                mesh.engine.ingest(Time::from_secs(clock), &id, if number % 2 == 0 { forged } else { honest }).unwrap();
+                let forged = Report { pod, sequence, ..reports[(index / 15 + number / 12) % reports.len()].clone() };
+                (id, if number % 2 == 0 { forged } else { honest })
+            });
+            if round.is_overtaken {
+                overtaken.extend(sent);
+            } else {
+                let mut heard = BTreeSet::new();
+                for (id, report) in sent {
+                    heard.insert(report.pod.clone());
+                    mesh.engine.ingest(now, &id, report).unwrap();
+                }
+                for (id, report) in overtaken.drain(..) {
+                    let is_outdated = heard.contains(&report.pod);
+                    prop_assert!(mesh.engine.ingest(now, &id, report).is_err() || !is_outdated);
+                }
             }
-            for decision in mesh.engine.decide(Time::from_secs(clock), &mesh.cluster) {
+            if round.is_watched {
+                watched = mesh.cluster.clone();
+            }
+            let mut view = watched.clone();
+            writes.reconcile(now, &mut mesh.engine, &mut view);
+            for decision in mesh.engine.decide(now, &view) {
+                if writes.begin(now, &view, &decision).is_some() {
+                    let workload = mesh.workload(&decision.workload);
+                    if round.lands {
+                        (workload.replicas, workload.generation) = (decision.target, workload.generation + 1);
+                    }
+                    round.answer.into_iter().for_each(|it| writes.end(now, &mut mesh.engine, &decision.workload, now, it));
+                }
                 prop_assert!((2..=100).contains(&decision.target), "{decision}");
                 let fields = format!("{decision:?}");
                 prop_assert!(!fields.contains("NaN") && !fields.contains("inf"), "{fields}");

@@ -4,3 +4,4 @@
 mod hostile;
 mod mesh;
 mod stories;
+mod writes;

@@ -28,6 +28,7 @@ pub(crate) enum Change {
     Skew(f64),
     Streams(u32),
     Rollout { surge: f64 },
+    ScaleTo(u32),
     Silent(f64),
     DeadWorker(bool),
     EmptyReports(bool),
@@ -82,8 +83,8 @@ impl Conditions {
             Change::EmptyReports(is_on) => self.reports_are_empty = is_on,
             Change::Spike(bytes) => self.spike = bytes,
             Change::Leak(bytes) => self.leak = bytes,
-            // These are the state of single pods.
-            Change::Unready(_) | Change::Streams(_) | Change::Restart => {}
+            // These are the state of single pods, or of their Deployment.
+            Change::Unready(_) | Change::Streams(_) | Change::Restart | Change::ScaleTo(_) => {}
         }
     }
 }
@@ -106,7 +107,7 @@ impl Change {
             Self::EmptyReports(_) => Self::EmptyReports(false),
             Self::Spike(_) => Self::Spike(0),
             Self::Leak(_) => Self::Leak(0),
-            Self::Rollout { .. } | Self::Restart => return None,
+            Self::Rollout { .. } | Self::Restart | Self::ScaleTo(_) => return None,
         })
     }
 }
@@ -116,6 +117,7 @@ impl Change {
 pub(crate) struct ScalerEvents {
     pub restarts: Vec<u32>,
     pub unreachable: Vec<Range<u32>>,
+    pub stalled_watches: Vec<Range<u32>>,
 }
 
 /// The services' events are returned in order of time.
@@ -139,7 +141,9 @@ pub(super) fn resolve(
             .saturating_add(second);
         scaler.restarts.extend(file.restart_scaler.then_some(second));
         scaler.unreachable.extend(file.scaler_unreachable.then_some(second..end));
-        if (file.restart_scaler || file.scaler_unreachable) && changes.is_empty() && file.calls.is_empty() {
+        scaler.stalled_watches.extend(file.watch_stalled.then_some(second..end));
+        let is_the_scalers = file.restart_scaler || file.scaler_unreachable || file.watch_stalled;
+        if is_the_scalers && changes.is_empty() && file.calls.is_empty() {
             continue;
         }
         let service = service.ok_or_else(|| refuse(&file.at, "this event needs a `service`"))?;
@@ -162,7 +166,7 @@ pub(super) fn resolve(
             beginnings.push(Event { second, service, change });
             let Some(lasting) = &file.lasting else { continue };
             let change = change.undone(&services[service]).ok_or_else(|| {
-                refuse(lasting, "a rollout or a restart takes no `for`: its pods' `startup` sets its pace")
+                refuse(lasting, "`rollout`, `restart` and `scaleTo` happen once, and take no `for`")
             })?;
             endings.push(Event { second: end, service, change });
         }
@@ -178,7 +182,9 @@ fn plain_changes(file: &EventFile) -> Checked<Vec<Change>> {
     let factor = file.work_factor.as_ref().map(|factor| within("workFactor", factor, 0.001..=1_000.0));
     let delay = file.delay.is_some().then(|| wait_or("delay", &file.delay, Duration::ZERO));
     let streams = file.streams.as_ref().map(|streams| within("streams", streams, 0..=100_000));
+    let count = file.scale_to.as_ref().map(|count| within("scaleTo", count, 1..=limits::REPLICAS));
     let changes = [
+        count.transpose()?.map(Change::ScaleTo),
         factor.transpose()?.map(Change::WorkFactor),
         delay.transpose()?.map(Change::Delay),
         streams.transpose()?.map(Change::Streams),

@@ -70,6 +70,8 @@ pub struct ScenarioFile {
     pub resize_delay: Option<Time>,
     #[serde(default)]
     pub reports: ReportFaultsFile,
+    #[serde(default)]
+    pub writes: WriteFaultsFile,
 }
 
 #[derive(Deserialize)]
@@ -208,6 +210,7 @@ pub struct EventFile {
     pub skew: Option<Number>,
     pub streams: Option<Count>,
     pub rollout: Option<Number>,
+    pub scale_to: Option<Count>,
     pub silent: Option<Number>,
     pub dead_worker: Option<bool>,
     pub empty_reports: Option<bool>,
@@ -219,6 +222,8 @@ pub struct EventFile {
     pub restart_scaler: bool,
     #[serde(default)]
     pub scaler_unreachable: bool,
+    #[serde(default)]
+    pub watch_stalled: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -227,5 +232,14 @@ pub struct ReportFaultsFile {
     pub lost: Option<Number>,
     pub doubled: Option<Number>,
     pub late: Option<Number>,
+    pub delay: Option<Time>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WriteFaultsFile {
+    pub refused: Option<Number>,
+    pub conflicting: Option<Number>,
+    pub unanswered: Option<Number>,
     pub delay: Option<Time>,
 }

@@ -5,6 +5,7 @@ mod demand;
 mod events;
 mod file;
 mod load;
+mod mishaps;
 mod services;
 mod sizes;
 mod trace;
@@ -18,12 +19,13 @@ use serde::Deserialize;
 
 use crate::Stream;
 use crate::sheet::read_text;
-use check::{Checked, positive_wait, refuse, seconds, wait_or, within, within_or};
+use check::{Checked, positive_wait, refuse, seconds, wait_or, within};
 pub use check::{InvalidScenario, limits};
 pub(crate) use demand::Demand;
 pub(crate) use events::{Change, Conditions, Event};
 pub(crate) use file::parse_duration;
 use file::{LoadFile, ScenarioFile, SloFile};
+pub use mishaps::{ReportFaults, WriteFaults};
 pub use sizes::Sizes;
 pub(crate) use sizes::millicores;
 pub use trace::read_trace;
@@ -40,6 +42,7 @@ pub struct Scenario {
     pub priority: Priority,
     pub has_metrics_api: bool,
     pub report_faults: ReportFaults,
+    pub write_faults: WriteFaults,
     pub resize_delay: Duration,
     /// In order of time.
     pub(crate) events: Vec<Event>,
@@ -116,15 +119,6 @@ pub struct Step {
     pub is_parallel: bool,
 }
 
-/// The chance of each mishap, for each report on its way to the scaler.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ReportFaults {
-    pub lost: f64,
-    pub doubled: f64,
-    pub late: f64,
-    pub longest_delay: Duration,
-}
-
 impl Entry {
     pub fn peak(&self) -> f64 {
         self.rates.iter().copied().fold(0.0, f64::max)
@@ -186,12 +180,8 @@ impl Scenario {
             services,
             priority: file.priority,
             has_metrics_api: file.metrics_api.unwrap_or(true),
-            report_faults: ReportFaults {
-                lost: within_or("lost", &file.reports.lost, 0.0..=1.0, 0.0)?,
-                doubled: within_or("doubled", &file.reports.doubled, 0.0..=1.0, 0.0)?,
-                late: within_or("late", &file.reports.late, 0.0..=1.0, 0.0)?,
-                longest_delay: wait_or("delay", &file.reports.delay, Duration::from_secs(5))?,
-            },
+            report_faults: ReportFaults::of(&file.reports)?,
+            write_faults: WriteFaults::of(&file.writes)?,
             resize_delay: wait_or("resizeDelay", &file.resize_delay, Duration::from_secs(1))?,
             events,
             scaler_events,

@@ -1,14 +1,17 @@
 //! Drives the real core as the live scaler does: reports and cluster state in, replica counts out.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use meshscale_core::size::PerResource;
 use meshscale_core::{
-    Cluster, Decision, Engine, Pod, PodState, Policy, Settings, Strategy, Workload, WorkloadId,
+    Cluster, Decision, Engine, Pod, PodState, Policy, Settings, Strategy, Time, Workload, WorkloadId,
+    WriteOutcome, Writes,
 };
 
 use super::Autoscaler;
 use super::agent::{Agent, pod_size};
+use super::api_server::{ApiServer, Spec};
 use super::metrics_server::MetricsServer;
 use crate::Scenario;
 use crate::world::{Delivery, DeploymentView, NAMESPACE, Resize, SECOND, Sender, wall_clock};
@@ -26,6 +29,13 @@ pub(super) struct Driver<'a> {
     /// By service.
     agents: Vec<Agent>,
     decisions: Vec<Decision>,
+    api_server: ApiServer,
+    /// By service, as the watch last showed them.
+    watched: Vec<Spec>,
+    first_second: Option<u32>,
+    writes: Writes,
+    /// When each began.
+    unanswered: Vec<(WorkloadId, Time)>,
 }
 
 impl<'a> Driver<'a> {
@@ -84,12 +94,44 @@ impl<'a> Driver<'a> {
                 .collect(),
             ids,
             decisions: Vec::new(),
+            api_server: ApiServer::new(scenario),
+            watched: Vec::new(),
+            first_second: None,
+            writes: Writes::default(),
+            unanswered: Vec::new(),
+        }
+    }
+
+    /// A stalled watch gives no sign. A scaler that starts during one has a watch of its own.
+    fn watch(&mut self, second: u32, deployments: &[DeploymentView]) {
+        let first_second = *self.first_second.get_or_insert(second);
+        let is_in = |stall: &Range<u32>| stall.contains(&second) && stall.start > first_second;
+        self.api_server.follow(deployments);
+        if !self.scenario.scaler_events.stalled_watches.iter().any(is_in) {
+            self.watched.clone_from(&self.api_server.specs);
+            deployments.iter().enumerate().for_each(|(service, it)| self.describe(second, service, it));
+        }
+        for (id, spec) in self.ids.iter().zip(&self.watched) {
+            if let Some(workload) = self.cluster.workloads.get_mut(id) {
+                (workload.replicas, workload.generation) = (spec.replicas, spec.generation);
+            }
+        }
+    }
+
+    fn write(&mut self, second: u32, now: Time) {
+        for decision in &self.decisions {
+            if self.writes.begin(now, &self.cluster, decision).is_some() {
+                let id = &decision.workload;
+                match self.api_server.write(second, self.services[id], decision.replicas, decision.target) {
+                    Some(outcome) => self.writes.end(now, &mut self.engine, id, now, outcome),
+                    None => self.unanswered.push((id.clone(), now)),
+                }
+            }
         }
     }
 
     fn describe(&mut self, second: u32, service: usize, deployment: &DeploymentView) {
         let Some(workload) = self.cluster.workloads.get_mut(&self.ids[service]) else { return };
-        workload.replicas = deployment.replicas;
         workload.is_rolling_out = deployment.is_rolling_out;
         workload.pods.clear();
         workload.pods.extend(deployment.pods.iter().map(|pod| Pod {
@@ -134,19 +176,17 @@ fn gateway_workload() -> Workload {
 
 impl Autoscaler for Driver<'_> {
     fn decide(&mut self, second: u32, deployments: &[DeploymentView]) -> Vec<(usize, u32)> {
-        deployments
-            .iter()
-            .enumerate()
-            .for_each(|(service, deployment)| self.describe(second, service, deployment));
         let now = wall_clock(u64::from(second) * SECOND);
+        self.watch(second, deployments);
+        for (id, began) in self.unanswered.extract_if(.., |(_, began)| now.since(*began) >= Writes::TIMEOUT) {
+            self.writes.end(now, &mut self.engine, &id, began, WriteOutcome::Failed);
+        }
+        self.writes.reconcile(now, &mut self.engine, &mut self.cluster);
         self.decisions = self.engine.decide(now, &self.cluster);
         self.decisions.retain(|decision| decision.workload != self.gateway);
-        let write = |decision: &Decision| {
-            let replicas = decision.change()?;
-            self.engine.applied(now, &decision.workload, replicas);
-            Some((self.services[&decision.workload], replicas))
-        };
-        self.decisions.iter().filter_map(write).collect()
+        self.write(second, now);
+        self.api_server.land_stragglers(second);
+        std::mem::take(&mut self.api_server.landed)
     }
 
     fn resizes(&mut self, second: u32, deployments: &[DeploymentView]) -> Vec<Resize> {

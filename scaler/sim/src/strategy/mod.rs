@@ -1,6 +1,7 @@
 //! The autoscalers that a scenario can be run under.
 
 mod agent;
+mod api_server;
 mod foresight;
 mod hpa;
 mod keda;

@@ -25,6 +25,9 @@ impl World<'_> {
         if let (Change::Streams(streams), Some(proxies)) = (change, &mut self.proxies) {
             proxies.set_streams(service, &self.deployments[service].endpoints, streams, self.now);
         }
+        if let Change::ScaleTo(replicas) = change {
+            self.scale(service, replicas);
+        }
         for slot in self.deployments[service].pods.clone() {
             let pod = &mut self.pods[slot];
             match (change, pod.state) {
