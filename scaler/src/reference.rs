@@ -58,7 +58,7 @@ fn page() -> String {
     let (shared, mut page) = (rows(&shared), INTRODUCTION.to_owned());
     for command in cli.get_subcommands().filter(|command| command.get_name() != "help") {
         let (mut own, mut about) = (rows(command), format!("{}.", command.get_about().unwrap()));
-        if shared.iter().all(|row| own.contains(row)) {
+        if command.get_arguments().any(|arg| arg.get_id() == "scaler_name") {
             own.retain(|row| !shared.contains(row));
             about += " It also takes the flags for [reaching the scaler](#reaching-the-scaler).";
         }

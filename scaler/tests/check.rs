@@ -82,6 +82,40 @@ fn a_file_reads_alike_however_it_was_saved() {
 }
 
 #[test]
+fn files_that_were_joined_read_as_they_do_without_their_byte_order_marks() {
+    for joined in [SHOP.replace("---\n", "---\n\u{feff}"), SHOP.replace("---\n", "\u{feff}---\n")] {
+        let marked = format!("\u{feff}{joined}");
+        let utf16 = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [joined.into_bytes(), marked.into_bytes(), utf16] {
+            assert_eq!(findings(&bytes), findings(SHOP.as_bytes()));
+        }
+    }
+    assert_eq!(findings(b"kind: \xff")["errors"][0]["cause"], "it is not UTF-8 or UTF-16 text");
+}
+
+#[test]
+fn a_bound_must_name_a_container_that_the_pods_can_have() {
+    let vault = json!({"vault.hashicorp.com/agent-inject": "true"});
+    for (bound, on_template, fix) in [
+        ("1, server=2, logs=1, istio-proxy=1", json!({}), None),
+        ("sever=2", json!({}), Some("write server")),
+        ("istio-prxy=2", json!({}), Some("write istio-proxy")),
+        ("app=2", json!({"sidecar.istio.io/inject": "true"}), Some("write one of server, logs, istio-proxy")),
+        ("vault-agent=2", vault.clone(), None),
+        ("sever=2", vault, Some("write server")),
+    ] {
+        let spec = json!({"containers": [{"name": "server"}], "initContainers": [{"name": "logs"}]});
+        let deployment = json!({
+            "apiVersion": "apps/v1", "kind": "Deployment",
+            "metadata": {"annotations": {"meshscale.dev/max-cpu": bound}},
+            "spec": {"template": {"metadata": {"annotations": on_template}, "spec": spec}},
+        });
+        let found = findings(deployment.to_string().as_bytes());
+        assert_eq!(found["errors"][0]["fix"].as_str().and_then(|it| it.split(';').next()), fix, "{bound}");
+    }
+}
+
+#[test]
 fn a_clean_typed_list_in_json_passes() {
     let item = json!({"metadata": {"name": "cart", "annotations": {"meshscale.dev/slo": "P90<=0.25s"}}});
     let list = json!({"apiVersion": "apps/v1", "kind": "DeploymentList", "items": [item]});

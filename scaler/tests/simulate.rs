@@ -80,6 +80,8 @@ fn plan_prints_a_ladder_as_a_base_and_increments_with_its_nodes() {
         meshscale(&folder, "plan capacities.csv --model mcl --rate 200,500 --nodes nodes.csv").unwrap();
     let row = text.lines().find(|line| line.contains("offers")).unwrap();
     assert!(row.contains(" 2 (4)") && row.contains("+2 (4)"), "{text}");
+    assert_eq!(row.matches('(').count(), 3, "today has its cores too: {text}");
+    assert!(text.contains("From 500 rps on, + is what to add to the column before"), "{text}");
     assert!(
         text.contains("up to 293 rps. The first bottleneck is offers") && text.contains("Nodes for 500 rps"),
         "{text}"

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use indexmap::IndexSet;
+use meshscale_core::size::ContainerEvidence;
 use meshscale_core::{CallEvidence, Decision, Evidence, Policy, WorkloadId};
 
 use crate::limits;
@@ -91,12 +92,11 @@ pub fn scenario_yaml(
         further.join(", "),
     );
     for id in members {
-        let decision = graph.0[id];
-        let pod = pod(&decision.evidence)
+        let (decision, past) = (graph.0[id], recall(id));
+        let pod = pod(&decision.evidence, &past.policy)
             .ok_or_else(|| format!("the scaler has not yet learned the capacity of {id}"))?;
         let calls: Vec<_> = graph.calls(id).collect();
-        let (replicas, steps) =
-            (replicas(decision, &recall(id), span, first_load_share), steps(&calls, name));
+        let (replicas, steps) = (replicas(decision, &past, span, first_load_share), steps(&calls, name));
         write!(yaml, "  {}:\n{pod}    replicas: {replicas}\n    calls: [{steps}]\n", name(id)).ok();
     }
     Ok(yaml)
@@ -145,20 +145,42 @@ impl<'a> Graph<'a> {
     }
 }
 
-fn pod(evidence: &Evidence) -> Option<String> {
+fn pod(evidence: &Evidence, policy: &Policy) -> Option<String> {
     let (workers, own_time) = (evidence.workers?, evidence.own_time?);
     let work =
         if evidence.holds_workers { own_time } else { f64::from(workers) / evidence.capacity_per_pod? };
     let delay = (own_time - work).max(0.0) + evidence.outside_delay;
     let power = evidence.unloaded_service_power.filter(|_| evidence.callees.is_empty());
     let cv = power.map_or(USUAL_CV, |power| (power.ln() / P90_DEVIATIONS).powi(2).exp_m1().sqrt().min(3.0));
+    let cpu = resized_cpu(evidence, policy, work)
+        .unwrap_or_else(|| format!("    cpu: {}\n", evidence.cores_per_pod.max(0.001)));
     let (work, delay) = ((work * 1e6).max(1.0), delay * 1e6);
-    let (cpu, startup, blocking) =
-        (evidence.cores_per_pod.max(0.001), evidence.startup.unwrap_or(15.0), evidence.holds_workers);
+    let (startup, blocking) = (evidence.startup.unwrap_or(15.0), evidence.holds_workers);
     Some(format!(
         "    work: {work:.0}us\n    cv: {cv:.2}\n    delay: {delay:.0}us\n    workers: {workers}\n    \
-         blocking: {blocking}\n    cpu: {cpu}\n    startup: {startup:.0}s\n"
+         blocking: {blocking}\n{cpu}    startup: {startup:.0}s\n"
     ))
+}
+
+/// A resized pod's cores suit only the present load, so this gives its original size and what a request costs.
+/// A scenario's pod has one container, which stands for the sum of them.
+fn resized_cpu(evidence: &Evidence, policy: &Policy, work: f64) -> Option<String> {
+    let containers = || evidence.containers.iter();
+    let cost = containers().filter_map(|it| it.cpu_per_request).reduce(|sum, cost| sum + cost);
+    let worker_cpu = (cost.filter(|_| policy.resize.cpu)? / work).clamp(0.001, 1_000.0);
+    let request = containers().filter_map(|it| it.original_cpu.request).reduce(u64::saturating_add)?;
+    let total = |of: &dyn Fn(&ContainerEvidence) -> Option<u64>| {
+        containers().map(of).sum::<Option<u64>>().map(|millicores| format!("{millicores}m"))
+    };
+    let keys = [
+        ("cpu", Some(format!("{request}m"))),
+        ("cpuLimit", total(&|it| it.original_cpu.limit).or(Some("none".into()))),
+        ("workerCpu", Some(format!("{worker_cpu:.3}"))),
+        ("resize", Some("cpu".into())),
+        ("minCpu", total(&|it| policy.min_size.cpu.of(&it.name))),
+        ("maxCpu", total(&|it| policy.max_size.cpu.of(&it.name))),
+    ];
+    Some(keys.into_iter().filter_map(|(key, value)| Some(format!("    {key}: {}\n", value?))).collect())
 }
 
 /// Calls that a request often does not wait for overlap with others, and so make one parallel step.

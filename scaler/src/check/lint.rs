@@ -1,7 +1,5 @@
 //! Finds the annotations in a manifest, and hands them to the parser that the scaler uses.
 
-use std::io::Read;
-
 use meshscale_core::policy::{Annotations, Place, is_ours};
 use serde::Serialize;
 
@@ -27,8 +25,8 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub fn lint_file(&mut self, file: &str, reader: &mut impl Read) {
-        for document in yaml::documents(reader) {
+    pub fn lint_file(&mut self, file: &str, text: &str) {
+        for document in yaml::documents(&mut text.as_bytes()) {
             match document {
                 Ok(document) => self.lint_object(file, document.defined.line(), &document.value, None),
                 Err(error) => {
@@ -103,6 +101,10 @@ impl Findings {
             let pairs =
                 entries.iter().map(|entry| (entry.key.as_str(), entry.value.text().unwrap_or_default()));
             annotations.read(place, pairs);
+            let containers = containers_of(object);
+            if !containers.is_empty() {
+                annotations.check_containers(&containers, has_another_injector(object));
+            }
             for problem in annotations.problems {
                 // An overlong key is cut short in its problem.
                 let named = entries.iter().filter(|entry| entry.key.starts_with(&problem.key));
@@ -118,6 +120,24 @@ impl Findings {
 
 fn ours(map: &Node) -> impl Iterator<Item = &Entry> {
     map.entries().iter().filter(|entry| is_ours(&entry.key))
+}
+
+/// Those of its pod template, and the one that Istio adds. Empty if it has no template.
+fn containers_of(object: &Node) -> Vec<&str> {
+    let spec = object.at(&["spec", "template", "spec"]);
+    let all = ["containers", "initContainers"].into_iter().flat_map(|list| spec.at(&[list]).items());
+    let mut names: Vec<_> = all.filter_map(|container| container.at(&["name"]).text()).collect();
+    if !names.is_empty() && !names.contains(&"istio-proxy") {
+        names.push("istio-proxy");
+    }
+    names
+}
+
+/// Vault, Dapr, OpenTelemetry and the like add containers that no manifest shows.
+fn has_another_injector(object: &Node) -> bool {
+    let metadata = object.at(&["spec", "template", "metadata"]);
+    let mut keys = ["annotations", "labels"].into_iter().flat_map(|map| metadata.at(&[map]).entries());
+    keys.any(|Entry { key, .. }| key.contains("inject") && !key.contains("istio") || key == "dapr.io/enabled")
 }
 
 /// Keys outside `metadata.annotations`.

@@ -4,7 +4,7 @@ mod lint;
 mod yaml;
 
 use std::fs::File;
-use std::io::{self, BufReader, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -41,19 +41,21 @@ pub fn execute(mut args: Args) -> anyhow::Result<ExitCode> {
 
 fn lint_path(findings: &mut Findings, path: &Path) {
     let name = path.display().to_string();
-    if name == "-" {
-        return findings.lint_file("<stdin>", &mut io::stdin().lock());
-    }
-    match File::open(path) {
+    let (name, text) = match File::open(path) {
+        _ if name == "-" => ("<stdin>".into(), yaml::decode(io::stdin().lock())),
         Ok(_) if path.is_dir() => {
-            findings.refuse(&name, None, "it is a folder".into(), "name the files in it")
+            return findings.refuse(&name, None, "it is a folder".into(), "name the files in it");
         }
-        Ok(file) if file.metadata().is_ok_and(|it| it.len() > yaml::MAX_FILE_BYTES as u64) => {
-            let cause = format!("it is over the limit of {} MiB", yaml::MAX_FILE_BYTES >> 20);
-            findings.refuse(&name, None, cause, "split it")
+        Ok(file) => (name, yaml::decode(file)),
+        Err(error) => {
+            return findings.refuse(&name, None, format!("cannot open it: {error}"), "check the path");
         }
-        Ok(file) => findings.lint_file(&name, &mut BufReader::new(file)),
-        Err(error) => findings.refuse(&name, None, format!("cannot open it: {error}"), "check the path"),
+    };
+    match text {
+        Ok(text) => findings.lint_file(&name, &text),
+        Err(error) => {
+            findings.refuse(&name, None, error.to_string(), "save it as UTF-8, in parts if it is large")
+        }
     }
 }
 

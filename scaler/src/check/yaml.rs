@@ -1,12 +1,13 @@
 //! YAML of any shape, with the line of each key.
 
 use std::fmt;
-use std::io::Read;
+use std::io::{self, Read};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
-pub const MAX_FILE_BYTES: usize = 64 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_NODES: usize = 4_000_000;
 
 pub enum Node {
@@ -34,6 +35,10 @@ impl Node {
         if let Self::Map(entries) = self { entries } else { &[] }
     }
 
+    pub fn items(&self) -> &[Self] {
+        if let Self::List(items) = self { items } else { &[] }
+    }
+
     pub fn at(&self, path: &[&str]) -> &Self {
         path.iter().fold(self, |node, key| {
             node.entries().iter().find(|entry| entry.key == *key).map_or(&Self::Null, |entry| &entry.value)
@@ -45,11 +50,23 @@ impl Node {
     }
 }
 
+/// UTF-8, or UTF-16 with a byte-order mark. Files that were joined have a mark where each began.
+pub fn decode(file: impl Read) -> io::Result<String> {
+    let mut decoded =
+        DecodeReaderBytesBuilder::new().utf8_passthru(true).build(file).take(MAX_FILE_BYTES + 1);
+    let mut bytes = Vec::new();
+    if decoded.read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is over the limit of {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    let text = String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 or UTF-16 text"))?;
+    Ok(text.split_inclusive('\n').map(|line| line.trim_start_matches('\u{feff}')).collect())
+}
+
 /// One document at a time, so that memory follows the largest and not the file.
-pub fn documents(reader: &mut impl Read) -> impl Iterator<Item = Result<Spanned<Node>, SyntaxError>> {
+pub fn documents(reader: &mut &[u8]) -> impl Iterator<Item = Result<Spanned<Node>, SyntaxError>> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
-            max_reader_input_bytes: Some(MAX_FILE_BYTES),
+            max_reader_input_bytes: None,
             max_documents: MAX_NODES,
             max_nodes: MAX_NODES,
             max_events: 2 * MAX_NODES,
@@ -59,11 +76,7 @@ pub fn documents(reader: &mut impl Read) -> impl Iterator<Item = Result<Spanned<
     serde_saphyr::read_with_options(reader, options).map(|document| {
         document.map_err(|error| SyntaxError {
             line: error.location().map(|location| location.line()),
-            cause: match error.without_snippet() {
-                // The formatter would say only "IO error".
-                serde_saphyr::Error::IOError { cause } => cause.to_string(),
-                error => error.render_with_formatter(&UserMessageFormatter),
-            },
+            cause: error.without_snippet().render_with_formatter(&UserMessageFormatter),
         })
     })
 }

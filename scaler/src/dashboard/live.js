@@ -41,7 +41,8 @@ async function refresh() {
     try {
       const response = await fetch(location.pathname, { signal: AbortSignal.timeout(5 * REFRESH_MILLIS) });
       const text = await response.text();
-      if (!response.ok) throw new Error(text);
+      // A workload that is gone has a page that says so.
+      if (!response.ok && response.status !== 404) throw new Error(text);
       show(new DOMParser().parseFromString(text, "text/html"));
       byId("outage").hidden = true;
     } catch (error) {

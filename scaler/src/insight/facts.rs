@@ -1,5 +1,7 @@
 //! One workload's numbers, in words.
 
+use meshscale_core::Pause;
+
 use super::{Detail, State, bounds, latency, rate, shown};
 
 const MAX_LISTED: usize = 8;
@@ -34,26 +36,25 @@ impl Detail {
         let calls =
             evidence.callees.iter().take(MAX_LISTED).map(|it| format!("{} {}", it.name, rate(it.rate)));
         let calls: Vec<_> = calls.collect();
-        let (min, max) = self.bounds();
+        let ((min, max), cores) = (self.bounds(), (evidence.cores_per_pod * 1e3).round() / 1e3);
         let known = [
             (
                 "Pods",
                 Some(format!(
-                    "{} Ready of {}, of {} cores each",
+                    "{} Ready of {}, each with {cores} {}",
                     evidence.ready,
                     self.row.replicas,
-                    (evidence.cores_per_pod * 1e3).round() / 1e3
+                    if cores == 1.0 { "core" } else { "cores" }
                 )),
             ),
             (
                 "Latency",
-                evidence
-                    .p50
-                    .zip(evidence.p90)
-                    .map(|(p50, p90)| format!("P50 {}, P90 {}", latency(p50), latency(p90))),
+                evidence.p50.zip(evidence.p90).map(|(p50, p90)| {
+                    format!("P50 {}, P90 {}, over the last ten seconds", latency(p50), latency(p90))
+                }),
             ),
             ("Service power", power),
-            ("Load", self.row.rate.map(rate)),
+            ("Load", self.row.rate.map(|load| format!("{} over the last ten seconds", rate(load)))),
             (
                 "Forecast",
                 evidence.planned_rate.map(|load| {
@@ -81,6 +82,11 @@ impl Detail {
                 ),
             ),
             (
+                "Schedule",
+                (self.scheduled_floor > 0).then(|| format!("a floor of {} now", self.scheduled_floor)),
+            ),
+            ("On resume", self.on_resume()),
+            (
                 "Held back",
                 self.decision
                     .hold
@@ -98,6 +104,27 @@ impl Detail {
             .chain(resize.take(MAX_LISTED).map(|change| (verb, change.to_string())))
             .chain(self.problems.iter().map(|problem| ("Bad annotation", problem.clone())))
             .collect()
+    }
+
+    /// The floor or ceiling that a pause keeps from taking effect.
+    fn on_resume(&self) -> Option<String> {
+        let (replicas, max) = (self.row.replicas, self.bounds().1);
+        if self.decision.advice_only.is_some() || replicas == 0 {
+            return None;
+        }
+        let floors =
+            [(self.scheduled_floor, "its schedule"), (self.policy.min_replicas.unwrap_or(0), "min-replicas")];
+        let (floor, source) = floors.into_iter().max()?;
+        match self.pause? {
+            Pause::AllChanges if floor.min(max) > replicas => {
+                Some(format!("{source} raises it to {}", floor.min(max)))
+            }
+            _ => self
+                .policy
+                .max_replicas
+                .filter(|&max| max < replicas)
+                .map(|max| format!("max-replicas lowers it to {max}")),
+        }
     }
 
     /// What is wrong, where neither the decision nor the facts say so.

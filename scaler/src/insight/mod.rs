@@ -3,7 +3,7 @@
 mod facts;
 mod fault;
 
-use meshscale_core::{Decision, Finding, Mode, Policy, Reason, Slo, Time, WorkloadId};
+use meshscale_core::{Decision, Finding, Mode, Pause, Policy, Reason, Slo, Time, WorkloadId};
 use serde::{Deserialize, Serialize};
 
 pub use self::fault::{Fault, FaultKind};
@@ -74,6 +74,9 @@ pub struct Detail {
     pub row: Row,
     pub api_version: String,
     pub policy: Policy,
+    /// What its `schedule` sets now.
+    pub scheduled_floor: u32,
+    pub pause: Option<Pause>,
     pub decision: Decision,
     pub problems: Vec<String>,
     /// The SLOs of the workloads that call it, directly or not.

@@ -26,13 +26,20 @@ pub enum Command {
     /// Serve the scaler's dashboard on this machine
     Dashboard(tunnel::Args),
     /// Stop shrinking, or all changes, in a namespace or everywhere
+    #[command(mut_arg("namespace", without_a_default))]
     Pause(pause::Args),
     /// End a pause
+    #[command(mut_arg("namespace", without_a_default))]
     Resume(Selection),
     /// Print what was learned of a live application as a scenario, with the history of its load
     Export(export::Args),
     /// Restore pods' original sizes, and print HPAs that take over from meshscale when applied
     HandBack(hand_back::Args),
+}
+
+/// For the commands that call [`Selection::require_a_place`].
+fn without_a_default(namespace: clap::Arg) -> clap::Arg {
+    namespace.help("The workloads' namespace. This or -A is required")
 }
 
 #[derive(clap::Args)]

@@ -96,7 +96,8 @@ pub async fn answer(scaler: &Scaler, read: &[u8]) -> Option<Response> {
         ["workloads", namespace, name] => {
             let (details, rows) = (summary.details(namespace, name), summary.rows());
             drop(history);
-            page(dashboard::workload(now, &details, &rows))
+            let status = if details.is_empty() { StatusCode::NOT_FOUND } else { StatusCode::OK };
+            (status, page(dashboard::workload(now, &details, &rows))).into_response()
         }
         ["api", "v1", "workloads"] => {
             let visible: Vec<_> =

@@ -128,6 +128,8 @@ impl<'a> Summary<'a> {
             row: self.row(decision)?,
             api_version: source.resource.api_version.clone(),
             policy: workload.policy.clone(),
+            scheduled_floor: workload.scheduled_floor,
+            pause: workload.pause,
             decision: decision.clone(),
             problems: self.problems(id).collect(),
             serves: self.slos_upstream(id),

@@ -20,7 +20,7 @@ impl Display for Decision {
         let evidence = &self.evidence;
         if let (Some(planned), Some(capacity)) = (evidence.planned_rate, evidence.capacity_per_pod) {
             if let Some(rate) = evidence.rate {
-                write!(out, "; load is {rate:.0}/s")?;
+                write!(out, "; load is {rate:.0}/s this second")?;
             }
             let bound = if evidence.capacity_is_lower_bound { "at least " } else { "" };
             write!(out, "; planning for {planned:.0}/s; a pod can serve {bound}{capacity:.0}/s")?;

@@ -112,6 +112,28 @@ impl Annotations {
         }
     }
 
+    /// Finds bounds for containers that its pods lack. With `may_have_more`, only those that look like slips.
+    pub fn check_containers(&mut self, containers: &[&str], may_have_more: bool) {
+        for (end, bounds) in [("min", self.min_size.clone()), ("max", self.max_size.clone())] {
+            for resource in Resource::ALL {
+                for name in
+                    bounds[resource].iter().flat_map(Bound::names).filter(|it| !containers.contains(it))
+                {
+                    let fix = match nearest(name, containers.iter().copied()) {
+                        Some(meant) => format!("write {meant}"),
+                        None if may_have_more => continue,
+                        None => format!(
+                            "write one of {:.300}; for a container that is injected, set the bound on the Namespace",
+                            containers.join(", ").escape_debug().to_string()
+                        ),
+                    };
+                    let fault = Fault::new(format!("its pods have no container {}", quoted(name)), fix);
+                    self.complain(&format!("{DOMAIN}/{end}-{resource}"), fault);
+                }
+            }
+        }
+    }
+
     fn complain(&mut self, key: &str, Fault { cause, fix }: Fault) {
         if self.problems.len() < MAX_PROBLEMS {
             self.problems.push(Problem { key: key.to_owned(), cause, fix });

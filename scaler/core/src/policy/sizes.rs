@@ -24,6 +24,10 @@ impl Bound {
         self.named.get(container).copied().or(self.every)
     }
 
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.named.keys().map(String::as_str)
+    }
+
     /// Reads `500m`, `app=2, istio-proxy=200m`, or a mix of both.
     pub fn parse(resource: Resource, text: &str) -> Result<Self, Fault> {
         let mut bound = Self::default();

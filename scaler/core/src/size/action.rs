@@ -88,7 +88,11 @@ pub enum SizeFinding {
 #[serde(rename_all = "camelCase")]
 pub struct ContainerEvidence {
     pub name: Arc<str>,
+    /// In millicores, as the newest pod was created.
+    pub original_cpu: Allotment,
     pub cores_used: Option<f64>,
+    /// Seconds of CPU, background work included.
+    pub cpu_per_request: Option<f64>,
     pub throttle_ratio: Option<f64>,
     pub throttle_target: Option<f64>,
     /// More CPU than this does not help, where that has been learned.

@@ -164,7 +164,9 @@ impl Sizing {
     pub fn evidence(&self) -> Vec<ContainerEvidence> {
         let describe = |(name, sizer): (&Arc<str>, &Sizer)| ContainerEvidence {
             name: name.clone(),
+            original_cpu: sizer.original.cpu,
             cores_used: sizer.cpu.used(),
+            cpu_per_request: sizer.cpu.cost(),
             throttle_ratio: sizer.cpu.throttle_ratio(),
             throttle_target: sizer.cpu.target,
             useful_cores: sizer.cpu.useful,

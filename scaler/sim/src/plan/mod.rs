@@ -100,6 +100,7 @@ pub struct Today {
     pub cores: f64,
     /// By service, in the order of each rung's.
     pub replicas: Vec<u32>,
+    pub cores_by_service: Vec<f64>,
     pub highest_rate: f64,
     /// The service that is first to be fully busy.
     pub bottleneck: String,
@@ -164,6 +165,11 @@ fn today(services: &[Sizing], planner: Option<&queueing::Planner>) -> Option<Tod
     let (saturation, bottleneck) = saturations.min_by(|first, second| first.0.total_cmp(&second.0))?;
     Some(Today {
         cores: cores(services, &replicas),
+        cores_by_service: services
+            .iter()
+            .zip(&replicas)
+            .map(|(it, &pods)| f64::from(pods) * it.cores)
+            .collect(),
         highest_rate: planner.map_or(saturation, |planner| planner.highest_rate(&replicas, saturation)),
         replicas,
         bottleneck: bottleneck.name.clone(),

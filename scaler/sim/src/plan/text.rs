@@ -19,7 +19,9 @@ impl Plan {
             };
         let mut rows = Vec::new();
         for (index, service) in self.rungs[0].services.iter().enumerate() {
-            let today = self.today.as_ref().map(|today| today.replicas[index].to_string());
+            let today = self.today.as_ref().map(|today| {
+                format!("{} ({})", today.replicas[index], rounded(today.cores_by_service[index]))
+            });
             rows.push(row(&service.name, today, &|at, rung| {
                 let planned = &rung.services[index];
                 let cores = rounded(planned.cores / f64::from(planned.replicas) * f64::from(planned.added));
@@ -66,7 +68,14 @@ impl Plan {
                 counts.join(", ")
             ))
         });
-        unattainable.chain(today).chain(nodes).collect()
+        let legend = self.rungs.get(1).map(|second| {
+            format!(
+                "The {} rps column is a whole size. From {} rps on, + is what to add to the column before; cores in all are totals.",
+                rounded(self.rungs[0].rate),
+                rounded(second.rate)
+            )
+        });
+        legend.into_iter().chain(unattainable).chain(today).chain(nodes).collect()
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_saphyr::Spanned;
 
 use super::file::Time;
+use super::written::Wording;
 
 /// What a scenario may hold. Anything larger is refused before it runs.
 pub mod limits {
@@ -33,7 +34,7 @@ pub mod limits {
 pub enum InvalidScenario {
     #[error(transparent)]
     Unreadable(#[from] std::io::Error),
-    #[error("{}", .0.render_with_formatter(&serde_saphyr::UserMessageFormatter).trim_start_matches("error: "))]
+    #[error("{}", .0.render_with_formatter(&Wording).trim_start_matches("error: "))]
     Syntax(Box<serde_saphyr::Error>),
     #[error("line {line}: {cause}")]
     Value { line: u64, cause: String },

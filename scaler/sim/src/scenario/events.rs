@@ -125,6 +125,7 @@ pub(super) fn resolve(
     files: &[EventFile],
     names: &Names,
     services: &[Service],
+    run_seconds: u32,
 ) -> Checked<(Vec<Event>, ScalerEvents)> {
     if let Some(extra) = files.get(limits::EVENTS) {
         return Err(refuse(&extra.at, format!("there are over {} events", limits::EVENTS)));
@@ -132,6 +133,12 @@ pub(super) fn resolve(
     let (mut endings, mut beginnings, mut scaler) = (Vec::new(), Vec::new(), ScalerEvents::default());
     for file in files {
         let second = seconds("at", &file.at, 0)?;
+        if second >= run_seconds {
+            let cause = format!(
+                "this event is at {second}s, and the run ends at {run_seconds}s: move it, or lengthen `duration`"
+            );
+            return Err(refuse(&file.at, cause));
+        }
         let service = file.service.as_ref().map(|name| names.find(name)).transpose()?;
         let mut changes = plain_changes(file)?;
         let end = file

@@ -1,53 +1,17 @@
 //! A scenario as it is written. `docs/scenarios.md` describes each field.
 
-use std::time::Duration;
-
 use indexmap::IndexMap;
-use meshscale_core::policy::cpu_quantity;
 use meshscale_core::{Mode, Priority};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::Distribution;
+use super::written::{CountOr, WrittenCores, WrittenDuration, WrittenPercentile};
 
 pub type Number = Spanned<f64>;
 pub type Count = Spanned<u32>;
 pub type Name = Spanned<String>;
 pub type Time = Spanned<WrittenDuration>;
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub struct WrittenDuration(pub Duration);
-
-impl TryFrom<String> for WrittenDuration {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        parse_duration(&text).map(Self)
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub struct WrittenCores(pub f64);
-
-impl TryFrom<String> for WrittenCores {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let cores = cpu_quantity(&text).filter(|cores| (0.001..=1_000.0).contains(cores));
-        cores
-            .map(Self)
-            .ok_or_else(|| format!("`cpu` is `{text}`: write cores from 1m to 1000, such as 2 or 500m"))
-    }
-}
-
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    // Lower case, because `10M` would otherwise be ten months.
-    humantime::parse_duration(text.trim().to_lowercase().as_str()).map_err(|_| {
-        format!("`{text}` is not a duration: write a number and a unit, such as 250ms, 30s or 10m")
-    })
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -85,7 +49,7 @@ pub struct EntryFile {
 #[serde(deny_unknown_fields)]
 pub struct SloFile {
     pub service: Name,
-    pub percentile: Number,
+    pub percentile: WrittenPercentile,
     pub latency: Time,
 }
 
@@ -122,8 +86,7 @@ pub struct ServiceFile {
     pub cpu: Option<Spanned<WrittenCores>>,
     pub memory: Option<Name>,
     pub startup: Option<Time>,
-    #[serde(default)]
-    pub replicas: ReplicasFile,
+    pub replicas: Option<Spanned<CountOr<ReplicasFile>>>,
     #[serde(default)]
     pub calls: Vec<Spanned<StepFile>>,
     #[serde(default)]
@@ -156,7 +119,7 @@ pub struct MemoryUseFile {
     pub per_request: Option<Name>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ReplicasFile {
     pub initial: Option<Count>,

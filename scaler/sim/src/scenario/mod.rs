@@ -9,6 +9,7 @@ mod mishaps;
 mod services;
 mod sizes;
 mod trace;
+mod written;
 
 use std::ops::Range;
 use std::path::Path;
@@ -19,16 +20,16 @@ use serde::Deserialize;
 
 use crate::Stream;
 use crate::sheet::read_text;
-use check::{Checked, positive_wait, refuse, seconds, wait_or, within};
+use check::{Checked, positive_wait, refuse, seconds, wait_or};
 pub use check::{InvalidScenario, limits};
 pub(crate) use demand::Demand;
 pub(crate) use events::{Change, Conditions, Event};
-pub(crate) use file::parse_duration;
 use file::{LoadFile, ScenarioFile, SloFile};
 pub use mishaps::{ReportFaults, WriteFaults};
 pub use sizes::Sizes;
 pub(crate) use sizes::millicores;
 pub use trace::read_trace;
+pub(crate) use written::parse_duration;
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -166,7 +167,7 @@ impl Scenario {
         let names = services::Names::of(&file.services)?;
         let services = services::resolve(&file.services, &names)?;
         let entries = resolve_entries(&file, &names, run_seconds, folder)?;
-        let (events, scaler_events) = events::resolve(&file.events, &names, &services)?;
+        let (events, scaler_events) = events::resolve(&file.events, &names, &services, run_seconds)?;
         let demand =
             Demand::new(&services, &entries, &events).map_err(|cause| refuse(&file.slo.service, cause))?;
         let timeout = file.timeout.as_ref().map(|timeout| positive_wait("timeout", timeout)).transpose()?;
@@ -284,10 +285,7 @@ fn resolve_entries(
     let resolve = |(index, (slo, load)): (usize, (&SloFile, &serde_saphyr::Spanned<LoadFile>))| {
         Ok(Entry {
             service: names.find(&slo.service)?,
-            slo: Slo {
-                percentile: within("percentile", &slo.percentile, 1.0..=99.999)?,
-                latency: positive_wait("latency", &slo.latency)?,
-            },
+            slo: Slo { percentile: slo.percentile.0, latency: positive_wait("latency", &slo.latency)? },
             rates: load::rates(load, run_seconds, folder, crate::random(file.seed, Stream::Noise(index)))?,
         })
     };

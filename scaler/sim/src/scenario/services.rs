@@ -7,7 +7,8 @@ use meshscale_core::{Mode, Policy};
 use serde_saphyr::Spanned;
 
 use super::check::{Checked, limits, positive_wait, refuse, wait_or, within, within_or};
-use super::file::{Name, ServiceFile, StepFile};
+use super::file::{Name, ReplicasFile, ServiceFile, StepFile};
+use super::written::CountOr;
 use super::{Call, Distribution, Service, Step, sizes};
 
 pub(super) const LARGEST_COUNT: f64 = 1_000.0;
@@ -68,7 +69,7 @@ pub(super) fn resolve(files: &IndexMap<Name, ServiceFile>, names: &Names) -> Che
 }
 
 fn resolve_service(name: &Name, file: &ServiceFile) -> Checked<Service> {
-    let replicas = &file.replicas;
+    let replicas = replicas_of(file);
     let min_replicas = within_or("min", &replicas.min, 1..=limits::REPLICAS, 1)?;
     let roomy = within_or("initial", &replicas.initial, 1..=limits::REPLICAS, 1)?
         .max(min_replicas)
@@ -121,6 +122,19 @@ fn resolve_service(name: &Name, file: &ServiceFile) -> Checked<Service> {
         probes_per_second: probes.map_or(Ok(0), |probes| within("rps", &probes.rps, 0..=1_000))?,
         probe_work: probes.map_or(Ok(Duration::ZERO), |probes| positive_wait("work", &probes.work))?,
     })
+}
+
+fn replicas_of(file: &ServiceFile) -> ReplicasFile {
+    let Some(Spanned { value, referenced, defined, .. }) = &file.replicas else {
+        return ReplicasFile::default();
+    };
+    match value {
+        CountOr::Keys(keys) => keys.clone(),
+        CountOr::Count(count) => {
+            let initial = Spanned::new(u32::try_from(*count).unwrap_or(u32::MAX), *referenced, *defined);
+            ReplicasFile { initial: Some(initial), ..ReplicasFile::default() }
+        }
+    }
 }
 
 fn add_step<'a>(

@@ -70,13 +70,14 @@ fn a_resize_that_finds_no_room_is_withdrawn_and_replicas_are_added() {
 fn a_boot_that_needs_600_mib_gets_it_unless_the_ceiling_is_lower() {
     let service =
         "work: 10ms, memory: 256Mi, memoryUse: {steady: 100Mi, boot: 600Mi}, resize: memory, minMemory: 64Mi";
-    let restarts = "{at: 10s, service: api, restart: true}, {at: 50m, service: api, restart: true}";
-    let story = one_service(3_100, "rps: 5", &format!("{service}, replicas: {{max: 1}}"), restarts);
+    let restart = "{at: 10s, service: api, restart: true}";
+    let restarts = format!("{restart}, {{at: 50m, service: api, restart: true}}");
+    let story = one_service(3_100, "rps: 5", &format!("{service}, replicas: {{max: 1}}"), &restarts);
     assert!(story.outcome.score.oom_kills <= 2 && story.outcome.timeline[3_099].ready == [1]);
     assert!(story.outcome.timeline[100..].iter().all(|point| point.memory_mib[0] > 600.0));
 
     let story =
-        one_service(300, "rps: 5", &format!("{service}, maxMemory: 512Mi, replicas: {{max: 1}}"), restarts);
+        one_service(300, "rps: 5", &format!("{service}, maxMemory: 512Mi, replicas: {{max: 1}}"), restart);
     assert_eq!((story.outcome.timeline[299].memory_mib[0], story.outcome.score.resizes), (512.0, 1));
     story.assert_says("api", 60..300, |it| {
         matches!(it, Finding::Size { finding: SizeFinding::AtCeiling { .. } })

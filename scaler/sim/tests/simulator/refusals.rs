@@ -31,6 +31,16 @@ fn cores_may_be_written_as_kubernetes_writes_them() {
 }
 
 #[test]
+fn a_percentile_and_a_count_may_be_written_as_in_a_manifest() {
+    let yaml =
+        GOOD.replace("percentile: 90", "percentile: p99.5").replace("{initial: 2, min: 1, max: 4}", "3");
+    let scenario = parse(&yaml).unwrap();
+    let service = &scenario.services[1];
+    assert_eq!(scenario.entries[0].slo.percentile, 99.5);
+    assert_eq!((service.initial_replicas, service.min_replicas, service.max_replicas), (3, 1, 100));
+}
+
+#[test]
 fn each_mistake_is_placed_and_named() {
     for (right, wrong, line, cause) in [
         ("work: 5ms", "wrok: 5ms", 9, "wrok"),
@@ -62,6 +72,17 @@ fn each_mistake_is_placed_and_named() {
         ("work: 5ms", "work: 5ms\n    resize: memory", 10, "needs `memory`"),
         ("work: 5ms", "work: 5ms\n    cpu: 0m", 10, "such as 2 or 500m"),
         ("workFactor: 2", "leak: 1Mi", 13, "memoryUse"),
+        ("at: 10s", "at: 1m", 13, "the run ends at 60s"),
+        ("percentile: 90", "percentile: high", 2, "such as 90 or p99"),
+        ("{initial: 2, min: 1, max: 4}", "0", 10, "`initial` is 0"),
+        ("{initial: 2, min: 1, max: 4}", "few", 10, "a count, or keys such as"),
+        ("min: 1", "mni: 1", 10, "mni"),
+        ("min: 1", "min: one", 10, "write a whole number"),
+        ("count: 1}", "count: 1x}", 7, "write a number"),
+        ("calls: []", "calls: a", 11, "write a list"),
+        ("calls: []", "calls: [a]", 11, "write keys"),
+        ("calls: []", "blocking: 3", 11, "true or false"),
+        ("work: 5ms", "work: [5ms]", 9, "write one value"),
         ("workFactor: 2", "share: 1", 13, "versionOf"),
     ] {
         assert!(GOOD.contains(right), "{right}");

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use meshscale_sim::{Scenario, Score, run};
+use meshscale_core::Policy;
+use meshscale_sim::learned::{Recollection, scenario_yaml};
+use meshscale_sim::{Scenario, Score, Simulation, run};
 
 fn shipped(name: &str) -> Scenario {
     Scenario::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scenarios/resizing").join(name))
@@ -84,4 +86,22 @@ fn a_leak_past_the_limit_kills_the_container_each_time() {
         (score(&scenario, "fixed").oom_kills, score(&scenario, "auto:resize=memory").oom_kills),
         (3, 0)
     );
+}
+
+#[test]
+fn an_export_made_while_pods_are_small_gives_their_cost_under_a_higher_load() {
+    let service =
+        "a: {work: 10ms, workers: 16, workerCpu: 1, cpu: 4, resize: cpu, replicas: {min: 2, max: 2}}";
+    let quiet = crate::parse(&crate::mesh(600, "rps: 100", service)).unwrap();
+    let setup = "auto".parse().unwrap();
+    let mut simulation = Simulation::new(&quiet, &setup);
+    while simulation.step().is_some() {}
+    assert!(simulation.decisions()[0].evidence.cores_per_pod < 1.5);
+    let (resize, count) = (quiet.services[0].sizes.resize, Some(2));
+    let policy = Policy { resize, min_replicas: count, max_replicas: count, ..Policy::default() };
+    let load = vec![(0, 500.0), (600, 500.0)];
+    let recall = |_: &_| Recollection { policy: policy.clone(), load: load.clone(), replicas: Vec::new() };
+    let exported = scenario_yaml(simulation.decisions(), None, recall).unwrap();
+    let cost = |yaml: &str| crate::run("auto", yaml).score.core_hours;
+    crate::assert_near(cost(&exported), cost(&crate::mesh(600, "rps: 500", service)), 0.2);
 }

@@ -1,5 +1,6 @@
 use anyhow::Result;
 use meshscale_testbed::application::Service;
+use meshscale_testbed::http::Client;
 use meshscale_testbed::operator::Operator;
 use meshscale_testbed::process::Signal;
 use meshscale_testbed::{ControlPlane, LocalMesh};
@@ -23,6 +24,10 @@ async fn an_operator_can_see_and_question_a_live_application() -> Result<()> {
     monitoring::prometheus_takes_the_metrics_the_rules_and_every_query(&scaler).await?;
     status_and_explain_give_the_numbers(&operator).await?;
     export_gives_the_history(&operator).await?;
+    for (name, status) in [("cart", 200), ("nothing", 404)] {
+        let page = Client::default().get(scaler.http_port, &format!("/workloads/shop/{name}")).await?;
+        assert!(page.status() == status && page.body().starts_with(b"<!DOCTYPE"), "{page:?}");
+    }
     let mut browser = dashboard::a_live_application_can_be_read_and_walked(&operator).await?;
     manual::every_quick_command_runs(&operator).await?;
 
@@ -49,6 +54,9 @@ async fn status_and_explain_give_the_numbers(operator: &Operator) -> Result<()> 
     let facts = [
         "Scaling from 1 to 2",
         "it is at min-replicas",
+        "/s this second",
+        "/s over the last ten seconds",
+        "each with 2 cores",
         "Forecast",
         "Capacity",
         "Headroom",
@@ -91,6 +99,13 @@ async fn a_pause_outlasts_its_leader_and_schedules_budgets_and_pins_set_the_coun
     let cluster = ControlPlane::start().await?;
     let (web, operator) = (Idle::create(&cluster, "default", "web").await?, Operator::of(&cluster)?);
     let first = replica(&cluster.kubeconfig(), None).await?;
+    for command in ["pause", "resume"] {
+        let help = operator.runs(&format!("meshscale {command} --help")).await?;
+        assert!(
+            help.contains("This or -A is required") && !help.contains("Unless set: the context's"),
+            "{help}"
+        );
+    }
     assert!(operator.tries("meshscale pause").await?.starts_with("1 error: name a namespace"));
     assert!(
         operator.tries("meshscale pause -n defualt").await?.starts_with("1 error: there is no namespace")
@@ -103,7 +118,13 @@ async fn a_pause_outlasts_its_leader_and_schedules_budgets_and_pins_set_the_coun
 
     web.annotate("schedule", "daily 00:00-24:00 = 3; tz = Asia/Tokyo".into()).await?;
     let second = replica(&cluster.kubeconfig(), None).await?;
-    operator.sees("meshscale explain web", &["web: Paused", "Keeping 1 replica:"]).await?;
+    let facts = [
+        "web: Paused",
+        "Keeping 1 replica:",
+        "each with 1 core\n",
+        "On resume      its schedule raises it to 3",
+    ];
+    operator.sees("meshscale explain web", &facts).await?;
     assert_eq!(web.replicas().await?, 1);
     let paused = operator.runs("meshscale pause -A --shrinking --for 1h").await?;
     assert!(paused.contains("Shrinking is paused in every namespace until 2"));

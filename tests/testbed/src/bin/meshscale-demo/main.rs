@@ -36,6 +36,7 @@ fn services() -> [Service; 3] {
 }
 
 /// One step of the run. Latency is the client's own, and counts are the API server's.
+#[derive(Default)]
 struct Moment {
     at: Duration,
     rate: f64,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Event;
 use kube::ResourceExt;
+use meshscale_testbed::application::Service;
 
 use crate::{Moment, SLO, services};
 
@@ -65,7 +66,26 @@ pub fn summary(checks: &[(bool, String)], moments: &[Moment]) {
     for (holds, text) in checks {
         println!("  {}  {text}", if *holds { "yes" } else { "NO " });
     }
+    println!("  {}", peaks(moments));
     let requests: usize = moments.iter().map(|moment| moment.requests).sum();
     let failed: usize = moments.iter().map(|moment| moment.failed).sum();
     println!("  {requests} requests, of which {failed} failed");
+}
+
+/// A backlog is worked off with more pods than the surge goes on to need.
+fn peaks(moments: &[Moment]) -> String {
+    let peak = |(index, service): (usize, &Service)| {
+        format!("{} {}", service.name, moments.iter().map(|moment| moment.replicas[index]).max().unwrap_or(0))
+    };
+    format!(
+        "Most replicas at any time: {}",
+        services().iter().enumerate().map(peak).collect::<Vec<_>>().join(", ")
+    )
+}
+
+#[test]
+fn the_summary_has_each_services_own_peak() {
+    let moments = [[1, 1, 1], [9, 4, 2], [5, 6, 2]]
+        .map(|counts| Moment { replicas: counts.into(), ..Moment::default() });
+    assert_eq!(peaks(&moments), "Most replicas at any time: front 9, cart 6, stock 2");
 }
