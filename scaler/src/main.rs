@@ -7,6 +7,7 @@ mod connection;
 mod dashboard;
 mod insight;
 mod logging;
+mod names;
 mod operate;
 mod output;
 mod pauses;
@@ -15,6 +16,7 @@ mod plan;
 mod reference;
 mod remote;
 mod run;
+mod server;
 mod simulate;
 mod watch;
 

@@ -19,7 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Mutex;
 
 use crate::connection::{ConnectionArgs, status_code, within};
-use crate::run::HTTP_ADDRESS;
+use crate::names::HTTP_ADDRESS;
 
 const DEFAULT_NAMESPACE: &str = "meshscale-system";
 pub const TIMEOUT: Duration = Duration::from_secs(20);

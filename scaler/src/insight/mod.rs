@@ -2,11 +2,14 @@
 
 mod facts;
 mod fault;
+mod units;
 
-use meshscale_core::{Decision, Finding, Mode, Pause, Policy, Reason, Slo, Time, WorkloadId};
+use meshscale_core::{Decision, Finding, Hold, Mode, Pause, Policy, Reason, Slo, Time, WorkloadId};
 use serde::{Deserialize, Serialize};
 
 pub use self::fault::{Fault, FaultKind};
+pub use self::units::{clock, latency, rate, timestamp};
+use self::units::{shown, span};
 
 /// One workload at a glance. Times are in seconds, and rates in requests a second.
 #[derive(Clone, Serialize, Deserialize)]
@@ -170,42 +173,15 @@ pub fn troubles(decision: &Decision) -> impl Iterator<Item = &Finding> {
     })
 }
 
+/// What `max-replicas` or `max-cores` keeps from it, if either does.
+pub fn shortfall(decision: &Decision) -> Option<String> {
+    let hold = decision.hold.as_ref().filter(|hold| matches!(hold, Hold::MaxReplicas | Hold::CoreBudget))?;
+    Some(format!("it needs more replicas than {}, but {hold}", decision.target))
+}
+
 /// With the defaults filled in.
 pub fn bounds(policy: &Policy) -> (u32, u32) {
     let max =
         policy.max_replicas.unwrap_or(Policy::DEFAULT_MAX_REPLICAS.max(policy.min_replicas.unwrap_or(0)));
     (policy.min_replicas.unwrap_or(Policy::DEFAULT_MIN_REPLICAS.min(max)), max)
-}
-
-pub fn latency(seconds: f64) -> String {
-    match seconds * 1e3 {
-        0.0 => "0".into(),
-        millis @ ..10.0 => format!("{millis:.1}ms"),
-        millis @ ..1000.0 => format!("{millis:.0}ms"),
-        _ => format!("{seconds:.1}s"),
-    }
-}
-
-pub fn rate(rate: f64) -> String {
-    format!("{rate:.*}/s", usize::from(0.0 < rate && rate < 10.0))
-}
-
-fn span(seconds: f64) -> String {
-    match seconds {
-        ..120.0 => format!("{seconds:.0}s"),
-        ..7_200.0 => format!("{:.0}m", seconds / 60.0),
-        _ => format!("{:.0}h", seconds / 3_600.0),
-    }
-}
-
-pub fn clock(time: Time) -> String {
-    timestamp(time).strftime("%F %T UTC").to_string()
-}
-
-pub fn timestamp(time: Time) -> jiff::Timestamp {
-    jiff::Timestamp::from_second(time.as_secs().cast_signed()).unwrap_or_default()
-}
-
-fn shown(value: Option<f64>, format: impl Fn(f64) -> String) -> String {
-    value.map_or_else(|| "-".into(), format)
 }

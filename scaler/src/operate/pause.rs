@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::{Selection, say};
 use crate::connection::{status_code, within};
 use crate::insight::clock;
+use crate::names::state_metadata;
 use crate::output::{Format, print_json};
 use crate::pauses::{EVERYWHERE, Entry, Pauses, object_name};
 use crate::remote::{Remote, TIMEOUT};
@@ -60,7 +61,7 @@ async fn change(remote: &Remote, data: Value, output: Format) -> anyhow::Result<
     let mut changed = within(TIMEOUT, api.patch(&name, &params, &patch)).await;
     if changed.as_ref().is_err_and(|error| status_code(error) == Some(404)) {
         let empty = ConfigMap {
-            metadata: crate::run::state_metadata(&remote.args.scaler_name, name.clone()),
+            metadata: state_metadata(&remote.args.scaler_name, name.clone()),
             ..ConfigMap::default()
         };
         within(TIMEOUT, api.create(&PostParams::default(), &empty)).await?;

@@ -12,7 +12,7 @@ use axum::routing::get;
 
 use crate::connection::cause;
 use crate::remote::{Remote, RemoteArgs};
-use crate::run::{Share, bind, names_loopback, serve};
+use crate::server::{Share, bind, names_loopback, serve};
 
 #[derive(clap::Args)]
 pub struct Args {

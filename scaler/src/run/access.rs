@@ -4,8 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::header::{AUTHORIZATION, HOST};
-use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::authorization::v1::{
@@ -21,6 +19,7 @@ use tokio::time::Instant;
 
 use super::scaler::Scaler;
 use crate::connection::{cause, status_code, within};
+use crate::server::{bearer_token, names_loopback};
 
 const LIST_DEPLOYMENTS: [&str; 4] = ["list", "apps", "deployments", ""];
 const MEMORY: Duration = Duration::from_secs(30);
@@ -87,20 +86,6 @@ impl Access {
         }
         Ok(readable)
     }
-}
-
-pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token)
-}
-
-/// A web page can point a name of its own at loopback.
-pub fn names_loopback(headers: &HeaderMap) -> bool {
-    let authority = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    authority.is_some_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
-    })
 }
 
 /// Asking as the caller needs no right of the scaler's own, so it also works under a Role.

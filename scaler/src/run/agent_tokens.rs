@@ -11,10 +11,10 @@ use kube::Api;
 use kube::api::PostParams;
 use ring::digest::{SHA256, digest};
 
-use super::access::bearer_token;
 use super::refusal::Refusal;
 use super::scaler::Scaler;
 use crate::connection::{cause, within};
+use crate::server::bearer_token;
 
 /// The API server takes no token of this audience as a credential.
 const AUDIENCE: &str = "meshscale.dev/agent";

@@ -5,15 +5,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{ConnectInfo, Request, State};
+use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
 use axum::{Json, Router};
 use meshscale_core::size::Usage;
 use serde::{Deserialize, Serialize};
 
-use super::intake::{read_body, refuse};
-use super::peers::{self, Errand};
+use super::agent_tokens::AgentTokens;
+use super::peers::Errand;
+use super::receiving::{self, read_body};
 use super::refusal::Refusal;
 use super::scaler::Scaler;
 use crate::agent::{USAGE_PATH, UsageReply, UsageReport};
@@ -30,21 +30,20 @@ struct Checked {
 }
 
 pub fn routes(scaler: Arc<Scaler>) -> Router {
-    Router::new().route(USAGE_PATH, post(receive)).with_state(scaler)
+    let tokens = Arc::new(AgentTokens::default());
+    let handler = move |scaler, source, request| take(tokens.clone(), scaler, source, request);
+    Router::new().route(USAGE_PATH, receiving::post(scaler, handler))
 }
 
-async fn receive(
-    State(scaler): State<Arc<Scaler>>,
-    ConnectInfo(source): ConnectInfo<SocketAddr>,
+async fn take(
+    tokens: Arc<AgentTokens>,
+    scaler: Arc<Scaler>,
+    source: SocketAddr,
     request: Request,
-) -> Response {
-    take(&scaler, source, request).await.unwrap_or_else(|refusal| refuse(&scaler, &refusal))
-}
-
-async fn take(scaler: &Scaler, source: SocketAddr, request: Request) -> Result<Response, Refusal> {
+) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
-    let node = scaler.agent_tokens.node_of(scaler, source.ip(), &head.headers).await?;
-    let (body, _ticket) = read_body(scaler, format!("node {node}"), body).await?;
+    let node = tokens.node_of(&scaler, source.ip(), &head.headers).await?;
+    let (body, _ticket) = read_body(&scaler, format!("node {node}"), body).await?;
     // No pod is in a namespace without a name.
     if !scaler.admission.is_within_rate(scaler.now(), ("".into(), node.clone()), body.len()) {
         return Err(Refusal::TooOften(format!("of the agent on {node}")));
@@ -53,7 +52,9 @@ async fn take(scaler: &Scaler, source: SocketAddr, request: Request) -> Result<R
     let mut report: UsageReport = serde_json::from_slice(&body).map_err(invalid)?;
     report.containers.retain(is_possible);
     let checked = serde_json::to_vec(&Checked { node, report }).map_err(invalid)?;
-    peers::at_leader(scaler, Errand::Usage, checked.clone().into(), || count(scaler, &checked))
+    scaler
+        .peers
+        .at_leader(&scaler.leadership, Errand::Usage, checked.clone().into(), || count(&scaler, &checked))
         .await
         .ok_or(Refusal::NoLeader)
 }

@@ -8,11 +8,11 @@ use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde::{Deserialize, Serialize};
 
-use super::access::Readable;
-use super::peers::{self, Errand};
+use super::access::{Access, Readable};
+use super::peers::Errand;
 use super::scaler::Scaler;
 use super::summary::Summary;
 use super::{checkup, metrics, recollection};
@@ -34,6 +34,7 @@ pub fn routes(scaler: Arc<Scaler>) -> Router {
         .route("/", get(read))
         .route("/workloads/{*path}", get(read))
         .route("/api/{*path}", get(read))
+        .layer(Extension(Arc::new(Access::new())))
         .with_state(scaler)
 }
 
@@ -56,15 +57,23 @@ async fn scrape(State(scaler): State<Arc<Scaler>>) -> impl IntoResponse {
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }
 
-async fn read(State(scaler): State<Arc<Scaler>>, uri: Uri, headers: HeaderMap) -> Response {
-    let read = match scaler.access.readable(&scaler, &headers).await {
+async fn read(
+    State(scaler): State<Arc<Scaler>>,
+    Extension(access): Extension<Arc<Access>>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
+    let read = match access.readable(&scaler, &headers).await {
         Ok(readable) => {
             Read { path: uri.path().into(), query: uri.query().unwrap_or_default().into(), readable }
         }
         Err(refusal) => return refusal.into_response(),
     };
     let body = Bytes::from(serde_json::to_vec(&read).unwrap_or_default());
-    let response = peers::at_leader(&scaler, Errand::Read, body.clone(), || answer(&scaler, &body)).await;
+    let response = scaler
+        .peers
+        .at_leader(&scaler.leadership, Errand::Read, body.clone(), || answer(&scaler, &body))
+        .await;
     response
         .unwrap_or_else(|| (StatusCode::SERVICE_UNAVAILABLE, "no leader can be reached\n").into_response())
 }

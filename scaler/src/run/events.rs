@@ -13,8 +13,9 @@ use kube::api::{ObjectMeta, PostParams};
 use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
-use super::scaler::{FIELD_MANAGER, Scaler};
+use super::scaler::Scaler;
 use crate::connection::{cause, within};
+use crate::names::FIELD_MANAGER;
 
 const MAX_WAITING: usize = 4096;
 const WRITES_AT_ONCE: usize = 8;

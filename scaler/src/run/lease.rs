@@ -16,61 +16,22 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
+use super::leadership::{LEASE_DURATION, Leadership, Role};
 use super::scaler::Scaler;
 use crate::connection::{cause, status_code, within};
+use crate::names::HTTP_ADDRESS;
 
-const LEASE_DURATION: Duration = Duration::from_secs(10);
 const WRITE_WINDOW: Duration = Duration::from_secs(7);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const PEER_ADDRESS: &str = "meshscale.dev/peer-address";
 
-/// Where commands such as `status` find the leader's API.
-pub const HTTP_ADDRESS: &str = "meshscale.dev/http-address";
-
 /// What a leader publishes in the Lease.
 #[derive(Clone, Copy)]
 pub struct Addresses {
     pub http: SocketAddr,
     pub peer: Option<SocketAddr>,
-}
-
-/// The Lease, as this replica last saw it.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Leadership {
-    pub role: Role,
-    pub seen_at: Option<Instant>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Role {
-    #[default]
-    NoLeader,
-    Following {
-        leader: Option<SocketAddr>,
-    },
-    /// `term` changes whenever another replica may have led in between.
-    Leading {
-        term: u64,
-        writes_until: Instant,
-    },
-}
-
-impl Leadership {
-    pub fn term(self) -> Option<u64> {
-        if let Role::Leading { term, .. } = self.role { Some(term) } else { None }
-    }
-
-    /// For how much longer this replica is sure to be the only writer.
-    pub fn time_to_write(self) -> Option<Duration> {
-        let Role::Leading { writes_until, .. } = self.role else { return None };
-        writes_until.checked_duration_since(Instant::now())
-    }
-
-    pub fn is_in_touch(self) -> bool {
-        self.seen_at.is_some_and(|seen_at| seen_at.elapsed() < LEASE_DURATION)
-    }
 }
 
 /// Stands for election until `retiring` turns true, then gives the Lease up and only follows.

@@ -1,13 +1,14 @@
 //! `/metrics`. Labels hold only the names of workloads, which the API server vouches for, and fixed words.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
-use meshscale_core::{Decision, Finding, Hold, Workload};
+use meshscale_core::{Decision, Finding, Workload};
 use prometheus::core::Collector;
 use prometheus::{Gauge, GaugeVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 
 use super::refusal::Refusal;
 use super::scaler::Scaler;
+use crate::insight::shortfall;
 
 /// Prometheus gives `namespace` to the scaler's own.
 const LABELS: [&str; 3] = ["workload_namespace", "workload", "kind"];
@@ -43,20 +44,10 @@ const OF_WORKLOADS: [(&str, &str, Reading); 15] = [
         flag(it.policy_is_broken)
     }),
     ("at_upper_bound", "1 if max-replicas or max-cores holds it below what it needs", |it, _| {
-        flag(matches!(it.hold, Some(Hold::MaxReplicas | Hold::CoreBudget)))
+        flag(shortfall(it).is_some())
     }),
     ("paused", "1 if shrinking or all changes are paused", |_, it| flag(it.pause.is_some())),
 ];
-
-#[derive(Default)]
-pub struct Counts {
-    pub reports: AtomicU64,
-    pub writes: AtomicU64,
-    pub failed_writes: AtomicU64,
-    pub resizes: AtomicU64,
-    pub failed_resizes: AtomicU64,
-    pub last_round_micros: AtomicU64,
-}
 
 fn flag(is_so: bool) -> Option<f64> {
     Some(u8::from(is_so).into())

@@ -12,17 +12,20 @@ mod events;
 mod history;
 mod identity;
 mod intake;
+mod leadership;
 mod lease;
 mod metrics;
 mod notices;
 mod pause_watch;
+mod peer_key;
+mod peer_port;
 mod peers;
+mod receiving;
 mod recollection;
 mod refusal;
 mod resizer;
 mod rounds;
 mod scaler;
-mod server;
 mod summary;
 mod term;
 mod writer;
@@ -37,13 +40,10 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-pub use self::access::names_loopback;
 pub use self::args::Args;
 use self::lease::Addresses;
-pub use self::lease::HTTP_ADDRESS;
 use self::scaler::Scaler;
-pub use self::scaler::{FIELD_MANAGER, state_metadata};
-pub use self::server::{Share, bind, serve};
+use crate::server::{self, Share};
 
 /// For each of releasing the Lease and passing on the last reports.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -107,8 +107,8 @@ async fn listen(scaler: &Arc<Scaler>, services: &mut JoinSet<()>) -> anyhow::Res
         peer_address = Some(listener.local_addr()?);
         let scaler = scaler.clone();
         services.spawn(async move {
-            peers::fetch_key(&scaler).await;
-            server::serve(listener, peers::routes(scaler), Share::Eighth).await;
+            peer_key::fetch(&scaler).await;
+            server::serve(listener, peer_port::routes(scaler), Share::Eighth).await;
         });
     }
     info!(

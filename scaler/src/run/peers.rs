@@ -4,31 +4,24 @@
 //! share through a Secret.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
-use axum::Router;
+use anyhow::Context;
 use axum::body::{Body, Bytes};
-use axum::extract::{ConnectInfo, Request, State};
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::http::{HeaderMap, Request, StatusCode};
+use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::PostParams;
 use ring::hmac;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tracing::{debug, warn};
+use tracing::debug;
 
-use super::lease::Role;
-use super::scaler::Scaler;
-use super::{agents, api, intake};
-use crate::connection::{cause, within};
+use super::leadership::{Leadership, Role};
+use crate::connection::cause;
 
 /// Long enough for a planned hand-over.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -36,7 +29,6 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// Allows for the clocks of two nodes, and bounds the replay of a captured call.
 const SIGNATURE_LIFE_SECONDS: u64 = 60;
 const SIGNATURE: &str = "meshscale-signature";
-const KEY_BYTES: usize = 32;
 
 #[derive(Clone, Copy)]
 pub enum Errand {
@@ -46,7 +38,7 @@ pub enum Errand {
 }
 
 impl Errand {
-    fn path(self) -> &'static str {
+    pub fn path(self) -> &'static str {
         match self {
             Self::Report => "/peer/v1/report",
             Self::Usage => "/peer/v1/usage",
@@ -75,6 +67,39 @@ impl Peers {
 
     pub fn has_key(&self) -> bool {
         self.key.get().is_some()
+    }
+
+    pub fn set_key(&self, key: &[u8]) {
+        self.key.get_or_init(|| hmac::Key::new(hmac::HMAC_SHA256, key));
+    }
+
+    pub fn is_signed(&self, errand: Errand, body: &[u8], headers: &HeaderMap) -> bool {
+        self.verify(wall_seconds(), errand, body, headers).is_some()
+    }
+
+    /// Runs an errand wherever the leader is: `at_home` gives `None` unless that is here.
+    pub async fn at_leader<F: Future<Output = Option<Response>>>(
+        &self,
+        leadership: &watch::Sender<Leadership>,
+        errand: Errand,
+        body: Bytes,
+        at_home: impl Fn() -> F,
+    ) -> Option<Response> {
+        let deadline = tokio::time::Instant::now() + PATIENCE;
+        loop {
+            if let Some(response) = at_home().await {
+                return Some(response);
+            }
+            let time_left = deadline.checked_duration_since(tokio::time::Instant::now())?;
+            let role = leadership.borrow().role;
+            if let Role::Following { leader: Some(leader) } = role {
+                match timeout(time_left, self.send(leader, errand, body.clone())).await.ok()? {
+                    Ok(response) => return Some(response),
+                    Err(error) => debug!(%leader, cause = cause(&error), "cannot reach the leader"),
+                }
+            }
+            sleep(RETRY_INTERVAL).await;
+        }
     }
 
     fn sign(&self, now: u64, errand: Errand, body: &[u8]) -> Option<String> {
@@ -108,92 +133,6 @@ fn signed_text(time: u64, errand: Errand, body: &[u8]) -> Vec<u8> {
 
 fn wall_seconds() -> u64 {
     jiff::Timestamp::now().as_second().unsigned_abs()
-}
-
-/// Runs an errand wherever the leader is: `at_home` gives `None` unless that is here.
-pub async fn at_leader<F: Future<Output = Option<Response>>>(
-    scaler: &Scaler,
-    errand: Errand,
-    body: Bytes,
-    at_home: impl Fn() -> F,
-) -> Option<Response> {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
-    loop {
-        if let Some(response) = at_home().await {
-            return Some(response);
-        }
-        let time_left = deadline.checked_duration_since(tokio::time::Instant::now())?;
-        if let Role::Following { leader: Some(leader) } = scaler.leadership().role {
-            match timeout(time_left, scaler.peers.send(leader, errand, body.clone())).await.ok()? {
-                Ok(response) => return Some(response),
-                Err(error) => debug!(%leader, cause = cause(&error), "cannot reach the leader"),
-            }
-        }
-        sleep(RETRY_INTERVAL).await;
-    }
-}
-
-pub fn routes(scaler: Arc<Scaler>) -> Router {
-    let route = |errand| post(move |scaler, source, request| receive(errand, scaler, source, request));
-    [Errand::Report, Errand::Usage, Errand::Read]
-        .into_iter()
-        .fold(Router::new(), |router, errand| router.route(errand.path(), route(errand)))
-        .with_state(scaler)
-}
-
-async fn receive(
-    errand: Errand,
-    State(scaler): State<Arc<Scaler>>,
-    ConnectInfo(source): ConnectInfo<SocketAddr>,
-    request: Request,
-) -> Response {
-    let (head, body) = request.into_parts();
-    let (body, ticket) = match intake::read_body(&scaler, format!("peer {}", source.ip()), body).await {
-        Ok(read) => read,
-        Err(refusal) => return intake::refuse(&scaler, &refusal),
-    };
-    if scaler.peers.verify(wall_seconds(), errand, &body, &head.headers).is_none() {
-        return intake::refuse(&scaler, &super::refusal::Refusal::NotAPeer);
-    }
-    let answer = match errand {
-        Errand::Report => intake::receive_checked(&scaler, &body, &ticket).await,
-        Errand::Usage => agents::count(&scaler, &body).await,
-        Errand::Read => api::answer(&scaler, &body).await,
-    };
-    answer.unwrap_or_else(|| StatusCode::MISDIRECTED_REQUEST.into_response())
-}
-
-/// Returns once this replica has the key.
-pub async fn fetch_key(scaler: &Scaler) {
-    loop {
-        match within(Duration::from_secs(10), read_or_make_key(scaler)).await {
-            Ok(key) => return drop(scaler.peers.key.set(hmac::Key::new(hmac::HMAC_SHA256, &key))),
-            Err(error) => warn!(cause = cause(&error), "cannot get the peer key"),
-        }
-        sleep(Duration::from_secs(1)).await;
-    }
-}
-
-/// The chart makes the Secret empty, so that its output is the same each time and the scaler needs no
-/// right to create Secrets.
-async fn read_or_make_key(scaler: &Scaler) -> anyhow::Result<Vec<u8>> {
-    let (api, name) = (scaler.state_api::<Secret>(), format!("{}-peer-key", scaler.args.name));
-    let found = api.get_opt(&name).await?;
-    if let Some(key) = found.as_ref().and_then(|secret| secret.data.as_ref()?.get("key")) {
-        anyhow::ensure!(key.0.len() >= KEY_BYTES, "the key in the Secret {name} is under {KEY_BYTES} bytes");
-        return Ok(key.0.clone());
-    }
-    let random = ring::rand::generate(&ring::rand::SystemRandom::new());
-    let key: [u8; KEY_BYTES] = random.map_err(|_| anyhow!("the system has no randomness"))?.expose();
-    let (data, params) = (Some([("key".into(), ByteString(key.into()))].into()), PostParams::default());
-    match found {
-        Some(secret) => api.replace(&name, &params, &Secret { data, ..secret }).await?,
-        None => {
-            api.create(&params, &Secret { metadata: scaler.state_metadata(name), data, ..Secret::default() })
-                .await?
-        }
-    };
-    Ok(key.into())
 }
 
 #[cfg(test)]

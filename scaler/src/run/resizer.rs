@@ -16,8 +16,9 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::events::{Events, Severity};
-use super::scaler::{FIELD_MANAGER, Scaler};
+use super::scaler::Scaler;
 use crate::connection::{cause, status_code, within};
+use crate::names::FIELD_MANAGER;
 use crate::watch::{Sizing, View};
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);

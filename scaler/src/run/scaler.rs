@@ -1,6 +1,7 @@
 //! What the scaler's tasks share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use kube::api::ObjectMeta;
 use kube::{Api, Client, Config};
@@ -8,20 +9,15 @@ use meshscale_core::{Decision, Engine, Time};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
-use super::access::Access;
 use super::admission::Admission;
-use super::agent_tokens::AgentTokens;
 use super::args::Args;
 use super::history::History;
-use super::lease::Leadership;
-use super::metrics::Counts;
+use super::leadership::Leadership;
 use super::peers::Peers;
 use super::refusal::Refusals;
+use crate::names::state_metadata;
 use crate::pauses::Pauses;
 use crate::watch::{Index, ValidPolicies, View, to_time};
-
-/// The name under which the scaler writes to the API server.
-pub const FIELD_MANAGER: &str = "meshscale";
 
 pub struct Scaler {
     pub args: Args,
@@ -49,10 +45,19 @@ pub struct Scaler {
     pub counts: Counts,
 
     pub peers: Peers,
-    pub access: Access,
-    pub agent_tokens: AgentTokens,
     pub admission: Admission,
     pub refusals: Refusals,
+}
+
+/// For `/metrics`.
+#[derive(Default)]
+pub struct Counts {
+    pub reports: AtomicU64,
+    pub writes: AtomicU64,
+    pub failed_writes: AtomicU64,
+    pub resizes: AtomicU64,
+    pub failed_resizes: AtomicU64,
+    pub last_round_micros: AtomicU64,
 }
 
 impl Scaler {
@@ -77,8 +82,6 @@ impl Scaler {
             history: Mutex::default(),
             counts: Counts::default(),
             peers: Peers::new(),
-            access: Access::new(),
-            agent_tokens: AgentTokens::default(),
             admission: Admission::default(),
             refusals: Refusals::default(),
         })
@@ -116,11 +119,4 @@ impl Scaler {
     pub fn state_metadata(&self, name: String) -> ObjectMeta {
         state_metadata(&self.args.name, name)
     }
-}
-
-/// For an object that holds a scaler's state, labelled so that users can find them all.
-pub fn state_metadata(scaler: &str, name: String) -> ObjectMeta {
-    let labels = [("app.kubernetes.io/managed-by", FIELD_MANAGER), ("app.kubernetes.io/instance", scaler)];
-    let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).into());
-    ObjectMeta { name: Some(name), labels, ..ObjectMeta::default() }
 }

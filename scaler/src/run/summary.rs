@@ -6,7 +6,7 @@ use meshscale_core::{Decision, Hold, Mode, Pod, PodState, Reason, Slo, SloStatus
 
 use super::access::Readable;
 use super::history::{History, Past};
-use crate::insight::{Detail, Row, State, latency, troubles};
+use crate::insight::{Detail, Row, State, latency, shortfall, troubles};
 use crate::watch::View;
 
 /// A workload shows as failing above this share of errors.
@@ -84,9 +84,6 @@ impl<'a> Summary<'a> {
         let finding = troubles(decision).next().map(ToString::to_string);
         let with_cause = |text: String| finding.iter().fold(text, |text, cause| format!("{text}; {cause}"));
         let is_expected = (!workload.policy.slos.is_empty() || is_wanted) && decision.replicas > 0;
-        let bound =
-            decision.hold.as_ref().filter(|hold| matches!(hold, Hold::MaxReplicas | Hold::CoreBudget));
-        let bound = bound.map(|hold| format!("it needs more replicas than {}, but {hold}", decision.target));
         let is_acting = workload.policy.mode == Mode::Auto && decision.advice_only.is_none();
         let is_scaling =
             decision.change().is_some() || is_acting && decision.evidence.ready < decision.replicas;
@@ -101,7 +98,7 @@ impl<'a> Summary<'a> {
             (State::NoData, rates.is_none().then(|| is_expected.then(|| "none of its pods reports".into()))),
             (State::Degraded, trouble(finding.clone())),
             (State::NoSlo, plain(!is_wanted)),
-            (State::AtBound, trouble(bound)),
+            (State::AtBound, trouble(shortfall(decision))),
             (State::Scaling, plain(is_scaling)),
             (State::Learning, plain(decision.reason == Reason::Learning)),
             (State::Advising, plain(!is_acting)),

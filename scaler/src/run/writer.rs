@@ -11,8 +11,9 @@ use meshscale_core::{Decision, Engine, Time, WorkloadId, WriteOutcome, Writes};
 use tokio::task::JoinSet;
 
 use super::events::{Events, Severity};
-use super::scaler::{FIELD_MANAGER, Scaler};
+use super::scaler::Scaler;
 use crate::connection::{cause, status_code, within};
+use crate::names::FIELD_MANAGER;
 use crate::watch::{Source, View, replicas};
 
 const MAX_GROWING_AT_ONCE: usize = 256;

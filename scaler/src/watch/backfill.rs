@@ -11,8 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::CALL_TIMEOUT;
-use super::follow::{PAGE_SIZE, key};
+use super::follow::{CALL_TIMEOUT, PAGE_SIZE, key};
 use super::index::Index;
 use super::objects::Object;
 use crate::connection::{cause, within};

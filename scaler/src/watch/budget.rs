@@ -5,7 +5,7 @@ use kube::core::Selector;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::objects::{Labels, count, labels};
+use super::fields::{Labels, count, labels};
 
 pub struct Budget {
     pub selector: Selector,

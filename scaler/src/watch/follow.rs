@@ -13,13 +13,15 @@ use tokio::sync::Mutex;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
+use super::fields::replicas;
 use super::index::{Index, Key, TableState};
+use super::kind::Kind;
 use super::objects::Object;
-use super::{CALL_TIMEOUT, Kind};
 use crate::connection::{cause, status_code, within};
 
 /// Whole objects are held only a page at a time.
 pub const PAGE_SIZE: u32 = 250;
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(8);
 const ABSENT_RETRY_DELAY: Duration = Duration::from_secs(30);
@@ -116,7 +118,7 @@ impl Follower {
             let client = self.api.clone().into_client();
             let api = Api::<DynamicObject>::namespaced_with(client, &namespace, &self.kind.resource);
             match within(CALL_TIMEOUT, api.get_scale(&name)).await {
-                Ok(scale) => scalable.replicas = super::replicas(&scale),
+                Ok(scale) => scalable.replicas = replicas(&scale),
                 // It is gone, or lacks the field.
                 Err(error) if matches!(status_code(&error), Some(404 | 500)) => return Ok(None),
                 Err(error) => return Err(error),

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use kube::api::{ApiResource, DynamicObject};
 use meshscale_core::PodState;
 
-use super::Kind;
+use super::cores::Cores;
+use super::kind::Kind;
 use super::objects::Object;
 use super::originals::Originals;
 use super::sizing::Sizing;
-use super::usage::Cores;
-use super::view::{ValidPolicies, View};
 
 /// A namespace and a name. A Namespace object is in itself.
 pub type Key = (Arc<str>, Arc<str>);
@@ -47,17 +46,6 @@ pub enum TableState {
 }
 
 impl Index {
-    pub fn view(&mut self, valid: &mut ValidPolicies) -> View {
-        let objects = self.tables.iter().flat_map(|table| table.objects.values());
-        self.originals.learn(objects.filter_map(|object| match object {
-            Object::Pod(pod) => Some((pod.created, pod.sizing.as_deref()?)),
-            _ => None,
-        }));
-        let mut view = View::of(self, valid);
-        self.resized_owners = std::mem::take(&mut view.resized_owners);
-        view
-    }
-
     pub(super) fn trim(&self, kind: &Kind, object: DynamicObject) -> Option<Object> {
         let sizing = if kind.resource.kind == "Pod" { self.sizing_of(&object) } else { None };
         let mut trimmed = (kind.trim)(object);

@@ -2,8 +2,12 @@
 
 mod backfill;
 mod budget;
+mod cores;
+mod fields;
 mod follow;
 mod index;
+mod kind;
+mod limit_range;
 mod objects;
 mod originals;
 mod selection;
@@ -17,8 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::autoscaling::v1::Scale;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::ApiResource;
 use kube::core::GroupVersion;
 use kube::{Api, Client};
 use tokio::sync::Mutex;
@@ -26,60 +29,23 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info};
 
-use self::follow::Follower;
+pub use self::fields::{replicas, to_time};
+use self::follow::{CALL_TIMEOUT, Follower};
 pub use self::index::{Index, Key};
 use self::index::{Table, TableState};
+use self::kind::Kind;
+pub use self::objects::Apply;
 use self::objects::Object;
-pub use self::objects::{Apply, to_time};
 pub use self::originals::Originals;
 pub use self::sizing::Sizing;
 pub use self::view::{Source, ValidPolicies, View};
 use crate::connection::{cause, within};
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a kind is believed to have no scale subresource.
 const DISCOVERY_MEMORY: Duration = Duration::from_secs(60);
 /// Anyone who can create a pod can name a kind as its owner.
 const MAX_OWNER_KINDS: usize = 256;
-
-type Trim = fn(DynamicObject) -> Option<Object>;
-
-#[derive(Clone)]
-struct Kind {
-    resource: Arc<ApiResource>,
-    trim: Trim,
-    /// The cluster may lack it, and RBAC may hide it.
-    is_optional: bool,
-}
-
-impl Kind {
-    fn new(group: &str, version: &str, kind: &str, trim: Trim) -> Self {
-        let resource = Arc::new(ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)));
-        Self { resource, trim, is_optional: group.contains('.') }
-    }
-
-    fn known() -> [Self; 12] {
-        [
-            Self::new("", "v1", "Namespace", objects::namespace),
-            Self::new("", "v1", "Pod", objects::pod),
-            Self::new("", "v1", "Service", objects::service),
-            Self::new("", "v1", "LimitRange", sizing::limit_range),
-            Self::new("apps", "v1", "Deployment", objects::built_in_workload),
-            Self::new("apps", "v1", "StatefulSet", objects::built_in_workload),
-            Self::new("apps", "v1", "ReplicaSet", objects::replica_set),
-            Self::new("policy", "v1", "PodDisruptionBudget", objects::budget),
-            Self::new("autoscaling", "v2", "HorizontalPodAutoscaler", objects::autoscaler),
-            Self::new("keda.sh", "v1alpha1", "ScaledObject", objects::autoscaler),
-            Self::new("autoscaling.k8s.io", "v1", "VerticalPodAutoscaler", objects::autoscaler),
-            Self::new("autoscaling.internal.knative.dev", "v1alpha1", "PodAutoscaler", objects::autoscaler),
-        ]
-    }
-}
-
-pub fn replicas(scale: &Scale) -> u32 {
-    scale.spec.as_ref().and_then(|spec| spec.replicas?.try_into().ok()).unwrap_or_default()
-}
 
 /// Keeps `index` current for ever. No `namespaces` means all of them.
 pub async fn run(client: Client, namespaces: BTreeSet<String>, index: Arc<Mutex<Index>>) {

@@ -1,8 +1,5 @@
 //! The little that is kept of each Kubernetes object.
-//!
-//! Fields are read leniently from JSON, so that one odd custom object cannot stop a watch.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
@@ -13,11 +10,14 @@ use meshscale_core::{PodState, Time};
 use serde_json::Value;
 
 use super::budget::Budget;
+use super::cores::Cores;
+use super::fields::{
+    Labels, Owner, condition, container_statuses, controller, count, items, labels, pairs,
+    running_containers, time, to_time,
+};
+use super::limit_range;
 use super::sizing::Sizing;
-use super::usage::Cores;
-use crate::run::FIELD_MANAGER;
-
-pub type Labels = BTreeMap<String, String>;
+use crate::names::FIELD_MANAGER;
 
 const CRASH_REASONS: [&str; 8] = [
     "CrashLoopBackOff",
@@ -44,13 +44,6 @@ pub enum Object {
         name: String,
         bounds: Option<(u32, u32)>,
     },
-}
-
-/// An object's controller.
-pub struct Owner {
-    pub uid: String,
-    pub api_version: String,
-    pub kind: String,
 }
 
 pub struct Pod {
@@ -121,8 +114,7 @@ pub fn pod(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Object
 
 fn pod_state(status: &Value) -> PodState {
     let ready = condition(status, "Ready");
-    let containers =
-        || items(&status["containerStatuses"]).iter().chain(items(&status["initContainerStatuses"]));
+    let containers = || container_statuses(status);
     let crashes = |container: &Value| {
         let state = &container["state"];
         CRASH_REASONS.iter().any(|reason| state["waiting"]["reason"] == *reason)
@@ -210,6 +202,10 @@ pub fn budget(object: DynamicObject) -> Option<Object> {
     Budget::from_spec(&object.data["spec"]).map(Object::Budget)
 }
 
+pub fn limit_range(object: DynamicObject) -> Option<Object> {
+    Some(Object::LimitRange(Box::new(limit_range::from_spec(&object.data["spec"]))))
+}
+
 pub fn autoscaler(object: DynamicObject) -> Option<Object> {
     let spec = &object.data["spec"];
     let target = spec.get("scaleTargetRef").or(spec.get("targetRef"))?;
@@ -231,11 +227,6 @@ fn annotations(place: Place, metadata: &ObjectMeta) -> Annotations {
     annotations
 }
 
-pub fn controller(metadata: &ObjectMeta) -> Option<Owner> {
-    let owner = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
-    Some(Owner { uid: owner.uid.clone(), api_version: owner.api_version.clone(), kind: owner.kind.clone() })
-}
-
 /// Native sidecars run beside the containers, so they count; other init containers do not.
 fn reserved_cores(pod_spec: &Value) -> f64 {
     let cores = |holder: &Value| {
@@ -245,40 +236,6 @@ fn reserved_cores(pod_spec: &Value) -> f64 {
     cores(pod_spec).unwrap_or_else(|| running_containers(pod_spec).filter_map(cores).sum())
 }
 
-/// Native sidecars too.
-pub fn running_containers(pod_spec: &Value) -> impl Iterator<Item = &Value> {
-    let sidecars = items(&pod_spec["initContainers"]).iter().filter(|init| init["restartPolicy"] == "Always");
-    items(&pod_spec["containers"]).iter().chain(sidecars)
-}
-
 fn has_volume_claim(pod_spec: &Value) -> bool {
     items(&pod_spec["volumes"]).iter().any(|volume| volume["persistentVolumeClaim"].is_object())
-}
-
-pub fn condition<'a>(status: &'a Value, name: &str) -> &'a Value {
-    items(&status["conditions"]).iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
-}
-
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn pairs(map: &Value) -> impl Iterator<Item = (&str, &str)> {
-    map.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)))
-}
-
-pub fn labels(map: &Value) -> Labels {
-    pairs(map).map(|(key, value)| (key.into(), value.into())).collect()
-}
-
-pub fn count(number: &Value) -> Option<u32> {
-    number.as_u64()?.try_into().ok()
-}
-
-pub fn time(text: &Value) -> Option<Time> {
-    text.as_str()?.parse().ok().map(to_time)
-}
-
-pub fn to_time(timestamp: jiff::Timestamp) -> Time {
-    Time(timestamp.as_microsecond().try_into().unwrap_or_default())
 }

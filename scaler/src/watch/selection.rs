@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use meshscale_core::WorkloadId;
 
-use super::objects::Labels;
+use super::fields::Labels;
 
 type Label<'a> = (&'a String, &'a String);
 type Carriers<'a> = Vec<(&'a WorkloadId, &'a Labels)>;

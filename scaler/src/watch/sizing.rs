@@ -1,16 +1,16 @@
-//! What resizing needs to know of a pod and of a LimitRange.
+//! What resizing needs to know of a pod.
 
 use std::sync::Arc;
 
 use kube::api::DynamicObject;
 use meshscale_core::policy::{cpu_quantity, memory_quantity};
 use meshscale_core::size::{
-    Allotment, Container, LimitRange, PerResource, PodSize, Qos, Range, ResizeState, Resource, Resources,
+    Allotment, Container, PerResource, PodSize, Qos, ResizeState, Resource, Resources,
 };
 use serde_json::Value;
 
-use super::objects::{Object, condition, controller, count, items, time};
-use crate::run::FIELD_MANAGER;
+use super::fields::{condition, container_statuses, controller, items, running_containers, time};
+use crate::names::FIELD_MANAGER;
 
 /// In a container's command, arguments or environment, each is a sign of a heap that is sized at start.
 const FIXED_HEAP_SIGNS: [&str; 12] = [
@@ -68,16 +68,15 @@ impl Sizing {
             controller(metadata).filter(|owner| resized_by == Resizer::Scaler || opts_in(&owner.uid))?;
         let revision = metadata.labels.as_ref().and_then(|labels| labels.get("controller-revision-hash"));
 
-        let statuses =
-            || items(&status["containerStatuses"]).iter().chain(items(&status["initContainerStatuses"]));
-        let sidecars = items(&spec["initContainers"]).iter().filter(|init| init["restartPolicy"] == "Always");
-        let (containers, instances) = (items(&spec["containers"]).iter().map(|spec| (spec, false)))
-            .chain(sidecars.map(|spec| (spec, true)))
-            .map(|(spec, is_native_sidecar)| {
+        let statuses = || container_statuses(status);
+        let ordinary = items(&spec["containers"]).len();
+        let (containers, instances) = running_containers(spec)
+            .enumerate()
+            .map(|(index, spec)| {
                 let status = statuses().find(|it| it["name"] == spec["name"]).unwrap_or(&Value::Null);
                 let id = status["containerID"].as_str().filter(|_| status["state"]["running"].is_object());
                 let id = id.and_then(|id| Some(id.split_once("://")?.1.into()));
-                (container(spec, status), Instance { id, is_native_sidecar })
+                (container(spec, status), Instance { id, is_native_sidecar: index >= ordinary })
             })
             .unzip();
         // Only a kubelet that can resize puts resources in the status.
@@ -119,7 +118,6 @@ fn container(spec: &Value, status: &Value) -> Container {
                 .iter()
                 .any(|it| it["resourceName"] == resource.to_string() && restarts(it))
         }),
-        restarts: count(&status["restartCount"]).unwrap_or_default(),
         last_oom_kill: endings
             .iter()
             .find(|it| it["reason"] == "OOMKilled")
@@ -140,37 +138,6 @@ fn resize_state(status: &Value, generation: Option<i64>) -> ResizeState {
     }
 }
 
-pub fn limit_range(object: DynamicObject) -> Option<Object> {
-    let mut whole = LimitRange::default();
-    for limit in items(&object.data["spec"]["limits"]) {
-        let ranges = each(|resource| Range {
-            min: amount(&limit["min"], resource),
-            max: amount(&limit["max"], resource),
-            max_ratio: limit["maxLimitRequestRatio"][resource.to_string()].as_str().and_then(cpu_quantity),
-        });
-        let part = match limit["type"].as_str() {
-            Some("Container") => LimitRange { container: ranges, ..LimitRange::default() },
-            Some("Pod") => LimitRange { pod: ranges, ..LimitRange::default() },
-            _ => continue,
-        };
-        tighten(&mut whole, &part);
-    }
-    Some(Object::LimitRange(Box::new(whole)))
-}
-
-pub fn tighten(whole: &mut LimitRange, part: &LimitRange) {
-    for (own, other) in [(&mut whole.container, part.container), (&mut whole.pod, part.pod)] {
-        *own = each(|resource| {
-            let (own, other) = (own[resource], other[resource]);
-            Range {
-                min: own.min.max(other.min),
-                max: own.max.into_iter().chain(other.max).min(),
-                max_ratio: own.max_ratio.into_iter().chain(other.max_ratio).reduce(f64::min),
-            }
-        });
-    }
-}
-
 fn resources(holder: &Value) -> Resources {
     each(|resource| Allotment {
         request: amount(&holder["requests"], resource),
@@ -178,7 +145,7 @@ fn resources(holder: &Value) -> Resources {
     })
 }
 
-fn amount(list: &Value, resource: Resource) -> Option<u64> {
+pub fn amount(list: &Value, resource: Resource) -> Option<u64> {
     let text = list[resource.to_string()].as_str()?;
     let amount = match resource {
         Resource::Cpu => (cpu_quantity(text)? * 1e3).round() as u64,
@@ -187,6 +154,6 @@ fn amount(list: &Value, resource: Resource) -> Option<u64> {
     (amount > 0).then_some(amount)
 }
 
-fn each<T>(of: impl Fn(Resource) -> T) -> PerResource<T> {
+pub fn each<T>(of: impl Fn(Resource) -> T) -> PerResource<T> {
     PerResource { cpu: of(Resource::Cpu), memory: of(Resource::Memory) }
 }

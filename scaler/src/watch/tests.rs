@@ -134,7 +134,7 @@ fn set_usage(shop: &mut Shop, usage: &[(&str, &str)]) {
     let containers: Vec<_> = usage.iter().map(|(name, cpu)| json!({"name": name, "cpu": cpu})).collect();
     shop.index
         .usage
-        .insert(("shop".into(), "cart".into()), super::usage::Cores::read(containers.iter(), "/cpu"));
+        .insert(("shop".into(), "cart".into()), super::cores::Cores::read(containers.iter(), "/cpu"));
 }
 
 #[test]

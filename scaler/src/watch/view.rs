@@ -9,10 +9,12 @@ use kube::core::SelectorExt;
 use meshscale_core::policy::{Annotations, Problem};
 use meshscale_core::{Cluster, Mode, Pod, PodState, Policy, Workload, WorkloadId};
 
+use super::fields::Owner;
 use super::index::{Index, Key, TableState};
-use super::objects::{self, Object, Owner, Scalable};
+use super::limit_range;
+use super::objects::{self, Object, Scalable};
 use super::selection::LabelIndex;
-use super::sizing::{self, Sizing};
+use super::sizing::Sizing;
 
 /// Owner references can form a loop.
 const MAX_OWNER_DEPTH: usize = 8;
@@ -26,7 +28,7 @@ pub struct View {
     /// The pods that agents are to report on, by node.
     pub sampled: HashMap<Arc<str>, Vec<SampledPod>>,
     /// The UIDs of their owners.
-    pub(super) resized_owners: HashSet<String>,
+    resized_owners: HashSet<String>,
     /// Errors in each Namespace's own annotations.
     pub namespace_problems: BTreeMap<Arc<str>, Vec<Problem>>,
     /// Some watch is broken.
@@ -87,8 +89,21 @@ impl Source {
     }
 }
 
+impl Index {
+    pub fn view(&mut self, valid: &mut ValidPolicies) -> View {
+        let objects = self.tables.iter().flat_map(|table| table.objects.values());
+        self.originals.learn(objects.filter_map(|object| match object {
+            Object::Pod(pod) => Some((pod.created, pod.sizing.as_deref()?)),
+            _ => None,
+        }));
+        let mut view = View::of(self, valid);
+        self.resized_owners = std::mem::take(&mut view.resized_owners);
+        view
+    }
+}
+
 impl View {
-    pub fn of(index: &Index, valid: &mut ValidPolicies) -> Self {
+    fn of(index: &Index, valid: &mut ValidPolicies) -> Self {
         let mut view = Self { is_stale: index.has(TableState::Stale), ..Self::default() };
         let namespaces = view.add_namespaces(index);
         let members = view.add_pods(index);
@@ -212,7 +227,7 @@ impl View {
                     }
                 }
                 Object::LimitRange(range) => {
-                    sizing::tighten(limit_ranges.entry(namespace.to_string()).or_default(), range);
+                    limit_range::tighten(limit_ranges.entry(namespace.to_string()).or_default(), range);
                 }
                 Object::Namespace(_) | Object::Pod(_) | Object::Scalable(_) => {}
             }

@@ -128,7 +128,6 @@ pub struct Container {
     pub original: Resources,
     /// Its `resizePolicy` is `RestartContainer`.
     pub restarts_on_resize: PerResource<bool>,
-    pub restarts: u32,
     /// When it last ended as `OOMKilled`.
     pub last_oom_kill: Option<Time>,
     /// Its runtime sets the size of its heap at start, as a JVM does.

@@ -13,6 +13,7 @@ mod pods;
 mod records;
 mod throttling;
 pub(crate) mod tower;
+mod turn;
 mod watermarks;
 mod wishes;
 

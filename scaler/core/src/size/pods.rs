@@ -7,14 +7,15 @@ use super::axes::{cpu_bounds, limit_range};
 use super::bounds::{Bounds, keep_qos};
 use super::captain::Orders;
 use super::records::{BARRED_FOR, PodRecord};
+use super::turn::Turn;
 use super::wishes::{Wish, wish};
 use super::{
-    Allotment, Change, FULL_WINDOW_ROUNDS, LimitRange, PodResize, PodSize, Qos, ResizeState, Resource,
-    Resources, SizeFinding, SizeReason, sized_pods, tower,
+    Allotment, Change, FULL_WINDOW_ROUNDS, LimitRange, PodResize, Qos, ResizeState, Resource, Resources,
+    SizeFinding, SizeReason, sized_pods, tower,
 };
 use crate::graph::Node;
 use crate::safety::Allowed;
-use crate::{Cluster, Finding, Hold, Pause, Pod, PodState, Time};
+use crate::{Cluster, Finding, Hold, Pause, PodState, Time};
 
 /// How long a write may take to show in the cluster's view.
 const WATCH_LAG: Duration = Duration::from_secs(5);
@@ -146,21 +147,6 @@ fn report(now: Time, node: &mut Node) {
         some(count(|record| record.refused)).map(|pods| SizeFinding::Refused { pods }),
     ];
     node.findings.extend(findings.into_iter().flatten().map(|finding| Finding::Size { finding }));
-}
-
-/// One pod in one round.
-#[derive(Clone, Copy)]
-pub(super) struct Turn<'a> {
-    pub now: Time,
-    pub pod: &'a Pod,
-    pub size: &'a PodSize,
-    pub range: LimitRange,
-    /// The safety rules let its workload shrink.
-    pub is_calm: bool,
-    /// And so do its own usage and age.
-    pub may_shrink: bool,
-    /// Cores that its requests may grow by.
-    spare: f64,
 }
 
 impl Turn<'_> {

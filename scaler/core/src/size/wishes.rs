@@ -1,7 +1,7 @@
 //! What one container should have of one resource, before the rules for its whole pod.
 
 use super::bounds::Bounds;
-use super::pods::Turn;
+use super::turn::Turn;
 use super::{Allotment, Container, Qos, Resource, SizeFinding, SizeReason, Sizer, sized_pods};
 use crate::Finding;
 use crate::graph::Node;

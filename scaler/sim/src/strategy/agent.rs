@@ -20,7 +20,6 @@ pub(super) fn pod_size(service: &Service, pod: &PodView) -> Option<Arc<PodSize>>
         wanted: view.wanted,
         applied: view.applied,
         original,
-        restarts: view.restarts,
         last_oom_kill: view.last_oom_kill,
         ..Container::default()
     };

@@ -32,7 +32,6 @@ pub(crate) struct ContainerView {
     pub busy_seconds: f64,
     pub working_set: u64,
     pub peak_memory: u64,
-    pub restarts: u32,
     pub oom_kills: u32,
     pub last_oom_kill: Option<Time>,
 }
@@ -59,7 +58,6 @@ impl Container {
             busy_seconds: 0.0,
             working_set: 0,
             peak_memory: if now == 0 { sizes.boot_memory } else { 0 },
-            restarts: 0,
             oom_kills: 0,
             last_oom_kill: None,
         };
@@ -198,7 +196,7 @@ impl World<'_> {
         let pod = &mut self.pods[slot];
         let Some(container) = &mut pod.container else { return };
         let status = &mut container.status;
-        (status.working_set, status.peak_memory, status.restarts) = (0, 0, status.restarts + 1);
+        (status.working_set, status.peak_memory) = (0, 0);
         (container.leaked, container.restart_at) = (0, Some(self.now + micros(after).max(SECOND)));
         pod.state = PodState::Crashing;
     }

@@ -19,7 +19,7 @@ const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 pub struct Snapshot {
     pub engine: Checkpoint,
     pub valid_policies: ValidPolicies,
-    #[serde(default, skip_serializing_if = "Originals::is_empty")]
+    #[serde(default)]
     pub originals: Originals,
 }
 

@@ -1,11 +1,11 @@
 //! The faults of one workload.
 
 use meshscale_core::size::SizeFinding;
-use meshscale_core::{AdviceOnly, Decision, Finding, Hold, Mode, Reason, Workload};
+use meshscale_core::{AdviceOnly, Decision, Finding, Mode, Reason, Workload};
 
 use super::Advice;
-use crate::insight::{FaultKind, bounds, troubles};
-use crate::run::scaler::FIELD_MANAGER;
+use crate::insight::{FaultKind, bounds, shortfall, troubles};
+use crate::names::FIELD_MANAGER;
 use crate::watch::{Apply, Source};
 
 pub fn advice(decision: &Decision, workload: &Workload, source: &Source) -> Vec<Advice> {
@@ -32,10 +32,7 @@ pub fn advice(decision: &Decision, workload: &Workload, source: &Source) -> Vec<
         let fix = "if it is safe to scale, annotate it with meshscale.dev/mode=auto; if not, with off";
         add(FaultKind::NotOptedIn, &AdviceOnly::Stateful.to_string(), fix);
     }
-    if let (Some(hold @ (Hold::MaxReplicas | Hold::CoreBudget)), Mode::Auto) =
-        (&decision.hold, workload.policy.mode)
-    {
-        let cause = format!("it needs more replicas than {}, but {hold}", decision.target);
+    if let Some(cause) = shortfall(decision).filter(|_| workload.policy.mode == Mode::Auto) {
         add(FaultKind::AtBound, &cause, "raise that bound, or loosen the SLO");
     }
     // Silence has been named above, with its cause.

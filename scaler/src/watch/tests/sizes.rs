@@ -124,7 +124,7 @@ fn what_makes_a_resize_unsafe_is_noticed() {
     let ending = json!({"terminated": {"reason": "OOMKilled", "finishedAt": "1970-01-01T00:01:00Z"}});
     killed["status"]["containerStatuses"] = json!([{"name": "app", "restartCount": 2, "lastState": ending}]);
     let app = shop.size_with(killed).unwrap().containers[0].clone();
-    assert_eq!((app.last_oom_kill, app.restarts), (Some(meshscale_core::Time::from_secs(60)), 2));
+    assert_eq!(app.last_oom_kill, Some(meshscale_core::Time::from_secs(60)));
 
     let (mut pooled, mut unstarted) = (pod("1", None), pod("1", None));
     pooled["spec"]["resources"] = json!({"limits": {"cpu": "2"}});

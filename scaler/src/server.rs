@@ -1,4 +1,4 @@
-//! Serves one port.
+//! Serves one port, and reads who calls it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,6 +7,9 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::Router;
 use axum::extract::ConnectInfo;
+use axum::http::HeaderMap;
+use axum::http::header::{AUTHORIZATION, HOST};
+use axum::http::uri::Authority;
 use axum::serve::Listener;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -63,4 +66,18 @@ pub async fn serve(mut listener: TcpListener, routes: Router, share: Share) {
             drop(place);
         });
     }
+}
+
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
+}
+
+/// A web page can point a name of its own at loopback.
+pub fn names_loopback(headers: &HeaderMap) -> bool {
+    let authority = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    authority.is_some_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+    })
 }
