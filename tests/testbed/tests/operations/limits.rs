@@ -69,6 +69,8 @@ async fn with_many_workloads(cluster: &ControlPlane) -> Result<()> {
     let mut scaler = Scaler::start(&gate.kubeconfig(), free_port()?, &[]).await?;
     scaler.process.cap_memory(MEBIBYTES)?;
     logs(&scaler, "leading").await?;
+    // First, so that the checkpoint that they overfill falls due meanwhile.
+    callees_are_bounded(&scaler, &services).await?;
 
     for (bounds, replicas, at_once) in
         [("min-replicas=3", 3, 256), ("max-replicas=2 meshscale.dev/min-replicas=1", 2, 32)]
@@ -89,7 +91,7 @@ async fn with_many_workloads(cluster: &ControlPlane) -> Result<()> {
         all_are_scaled_to(cluster, replicas).await?;
     }
     events_past_the_queue_are_only_logged(cluster, &gate, &scaler, &services).await?;
-    callees_are_bounded_and_so_is_the_checkpoint(&scaler, &services).await?;
+    logs(&scaler, "split the mesh over several scalers").await?;
     println!("{WORKLOADS} workloads take {:.0} MiB", resident_mebibytes(scaler.process.id())?);
     Idle::create(cluster, "default", "late").await?.follows_a_floor_of(2).await?;
     scaler.process.check_running()
@@ -144,7 +146,7 @@ async fn events_past_the_queue_are_only_logged(
         .await
 }
 
-async fn callees_are_bounded_and_so_is_the_checkpoint(scaler: &Scaler, services: &[Service]) -> Result<()> {
+async fn callees_are_bounded(scaler: &Scaler, services: &[Service]) -> Result<()> {
     let (client, mut random) = (Client::sidecar(), Pcg64::seed_from_u64(1));
     let counts = crowd::record("default", &services[0].clone().calling(&["any"]), &mut random).remove(0);
     // Each report names a full set of new callees, in names that do not compress.
@@ -166,7 +168,6 @@ async fn callees_are_bounded_and_so_is_the_checkpoint(scaler: &Scaler, services:
         sleep(Duration::from_secs(1)).await;
         report(&services[0], sequence).await?;
     }
-    logs(scaler, "split the mesh over several scalers").await?;
     let detail = Client::default().get(scaler.http_port, "/api/v1/workloads/default/s0").await?;
     let detail: Value = serde_json::from_slice(detail.body())?;
     assert_eq!(detail[0]["decision"]["evidence"]["callees"].as_array().map(Vec::len), Some(256));
