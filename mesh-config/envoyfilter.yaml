@@ -35,7 +35,7 @@ spec:
                   proxy_on_configure: {}
                   proxy_on_request_headers: {}
                   proxy_on_response_headers: {}
-                  proxy_on_log: {}
+                  proxy_on_response_trailers: {}
                   proxy_on_delete: {}
                   proxy_on_tick: {}
                   proxy_on_http_call_response: {}

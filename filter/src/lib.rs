@@ -119,16 +119,19 @@ impl HttpContext for Request {
         Action::Continue
     }
 
-    fn on_log(&mut self) {
-        if let Some(ticket) = self.0.take() {
-            with_worker(|worker| worker.traffic.end(ticket));
+    fn on_http_response_trailers(&mut self, _trailers: usize) -> Action {
+        if let Some(ticket) = &self.0 {
+            with_worker(|worker| worker.traffic.read_trailers(ticket));
         }
+        Action::Continue
     }
 }
 
-/// A request left open would stay in the shared gauges for good.
+/// Envoy deletes a request however it ends, and at once, so no other callback need be paid for.
 impl Drop for Request {
     fn drop(&mut self) {
-        self.on_log();
+        if let Some(ticket) = self.0.take() {
+            with_worker(|worker| worker.traffic.end(ticket));
+        }
     }
 }

@@ -24,6 +24,7 @@ pub enum Body {
 pub struct Response {
     pub body: Body,
     status: u16,
+    grpc_status: Option<u16>,
     is_complete: bool,
 }
 
@@ -60,22 +61,31 @@ impl Ending {
 
 impl Response {
     pub fn read(is_complete: bool) -> Self {
-        let status = host::header(MapType::HttpResponseHeaders, ":status")
-            .and_then(|status| str::from_utf8(&status).ok()?.parse().ok())
-            .unwrap_or_default();
+        let status = number(MapType::HttpResponseHeaders, ":status").unwrap_or_default();
         let body = match status {
             101 => Body::Stream,
             200 => host::header(MapType::HttpResponseHeaders, "content-type")
                 .map_or(Body::Plain, |content_type| Body::of(&content_type)),
             _ => Body::Plain,
         };
-        Self { body, status, is_complete }
+        let mut response = Self { body, status, grpc_status: None, is_complete };
+        if is_complete {
+            response.read_grpc_status(MapType::HttpResponseHeaders);
+        }
+        response
+    }
+
+    /// It is in whichever ends the response: the headers or the trailers.
+    pub fn read_grpc_status(&mut self, map: MapType) {
+        if self.body == Body::Grpc {
+            self.grpc_status = number(map, "grpc-status");
+        }
     }
 
     /// Call it once the exchange is over.
     pub fn ending(self) -> Ending {
         let ending = match (self.body, self.status) {
-            (Body::Grpc, _) => grpc_ending(),
+            (Body::Grpc, _) => grpc_ending(self.grpc_status),
             (_, 401 | 403) => Ending::Forbidden,
             (_, 429) => Ending::Throttled,
             (_, 100..500) => Ending::Answered,
@@ -107,8 +117,12 @@ impl Body {
     }
 }
 
-fn grpc_ending() -> Ending {
-    match host::integer_property("response\0grpc_status") {
+fn number(map: MapType, header: &str) -> Option<u16> {
+    str::from_utf8(&host::header(map, header)?).ok()?.parse().ok()
+}
+
+fn grpc_ending(status: Option<u16>) -> Ending {
+    match status {
         // OK, and the client's own mistakes: INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS,
         // FAILED_PRECONDITION, ABORTED and OUT_OF_RANGE.
         Some(0 | 3 | 5 | 6 | 9 | 10 | 11) => Ending::Answered,

@@ -107,6 +107,12 @@ impl Traffic {
         }
     }
 
+    pub fn read_trailers(&mut self, ticket: &Ticket) {
+        if let Some(Exchange { response: Some(response), .. }) = self.open.get_mut(ticket.0) {
+            response.read_grpc_status(MapType::HttpResponseTrailers);
+        }
+    }
+
     pub fn end(&mut self, ticket: Ticket) {
         let Some(mut exchange) = self.open.try_remove(ticket.0) else { return };
         // With no clock there is no latency to record, so the exchange ends as a stream does.

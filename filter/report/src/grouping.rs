@@ -3,7 +3,7 @@
 //! A proxy cannot tell which request made which call. Each call in series stands for one waiting request.
 //! Calls that begin together are taken to belong to one request, which waits until the last of them ends.
 
-use crate::occupancy::{GROUP_WORDS, Occupancy};
+use crate::occupancy::{Change, GROUP_WORDS, Occupancy};
 use crate::spacing::Spacing;
 use crate::{Gauge, Gauges, Micros};
 
@@ -64,39 +64,60 @@ pub(crate) enum Wait {
     Untracked,
 }
 
+impl Wait {
+    pub(crate) fn on_begin(self) -> Change {
+        match self {
+            Self::Alone => Change::LoneCalls(1),
+            Self::Opened(_) => Change::Groups(1),
+            Self::Joined(_) | Self::Untracked => Change::None,
+        }
+    }
+
+    /// Changes nothing unless this ends a request's wait.
+    pub(crate) fn end(self, gauges: &mut impl Gauges) -> Change {
+        match self {
+            Self::Alone => Change::LoneCalls(-1),
+            Self::Untracked => Change::None,
+            Self::Opened(group) | Self::Joined(group) => {
+                group.add(gauges, -1);
+                if group.open_calls(gauges) == 0 { Change::Groups(-1) } else { Change::None }
+            }
+        }
+    }
+}
+
 /// The pod's latest call to begin, packed into one gauge.
 #[derive(Clone, Copy)]
 struct LastCall {
-    /// The low 40 bits of its time.
-    at: u64,
+    /// The low bits of its time.
+    at: u32,
     /// A hash of its callee's name.
     callee: u8,
     /// Calls that had joined its wait by then, itself included, up to [`MOST_JOINED`].
     joined: u8,
-    /// No wait has ended since.
-    is_latest_event: bool,
+    /// The low bits of the number of waits once it had begun. Only a wait's end can have changed that since.
+    waiting: u8,
     group: Option<Group>,
 }
 
 impl LastCall {
-    const TIME_MASK: u64 = (1 << 40) - 1;
-
     fn read(gauges: &impl Gauges) -> Self {
         let word = gauges.get(Gauge::LAST_CALL);
-        let [group, flags, callee, ..] = word.to_le_bytes();
+        let [group, flags, callee, waiting, ..] = word.to_le_bytes();
         Self {
-            at: word >> 24,
+            at: (word >> 32) as u32,
             callee,
-            joined: (flags >> 2).min(MOST_JOINED),
-            is_latest_event: flags & 2 != 0,
+            joined: (flags >> 1).min(MOST_JOINED),
+            waiting,
             group: (flags & 1 != 0).then_some(Group(group)),
         }
     }
 
     fn write(self, gauges: &mut impl Gauges) {
-        let flags = self.joined << 2 | u8::from(self.is_latest_event) << 1 | u8::from(self.group.is_some());
-        let low = u32::from_le_bytes([self.group.map_or(0, |group| group.0), flags, self.callee, 0]);
-        gauges.set(Gauge::LAST_CALL, self.at << 24 | u64::from(low));
+        let flags = self.joined << 1 | u8::from(self.group.is_some());
+        let group = self.group.map_or(0, |group| group.0);
+        let low = u32::from_le_bytes([group, flags, self.callee, self.waiting]);
+        gauges.set(Gauge::LAST_CALL, u64::from(self.at) << 32 | u64::from(low));
     }
 }
 
@@ -125,11 +146,12 @@ impl CallGrouper {
     ) -> Wait {
         let last = LastCall::read(gauges);
         // Another worker may have read its clock after this one did.
-        let gap = (now & LastCall::TIME_MASK).abs_diff(last.at);
+        let gap = u64::from(((now as u32).wrapping_sub(last.at) as i32).unsigned_abs());
+        let is_latest_event = occupancy.waiting > 0 && last.waiting == occupancy.waiting as u8;
         let mean_gap = self.recent_gaps / MEAN_OF_GAPS;
         self.recent_gaps = self.recent_gaps.saturating_sub(mean_gap).saturating_add(gap.min(LONGEST_GAP));
         // With every request already waiting, no other request can have made this call.
-        let is_certain = last.is_latest_event && occupancy.in_hand > 0 && occupancy.own_depth() == 0;
+        let is_certain = is_latest_event && occupancy.in_hand > 0 && occupancy.own_depth() == 0;
         let situation = self.situations.get_mut(usize::from(last.joined));
         let is_together = situation
             .and_then(|pair| pair.get_mut(usize::from(callee == last.callee)))
@@ -141,7 +163,7 @@ impl CallGrouper {
             Some(group) if is_together && (1..LARGEST_GROUP).contains(&group.open_calls(gauges)) => {
                 Wait::Joined(group)
             }
-            None if is_together && last.is_latest_event => Wait::Untracked,
+            None if is_together && is_latest_event => Wait::Untracked,
             _ => self.open(gauges),
         };
         let one_more = last.joined.saturating_add(1).min(MOST_JOINED);
@@ -152,36 +174,16 @@ impl CallGrouper {
             Wait::Untracked => (None, one_more),
         };
         group.inspect(|group| group.add(gauges, 1));
-        LastCall { at: now, callee, joined, is_latest_event: true, group }.write(gauges);
+        let waiting = (occupancy.waiting as u8).wrapping_add((wait.on_begin() != Change::None).into());
+        LastCall { at: now as u32, callee, joined, waiting, group }.write(gauges);
         wait
     }
 
     /// A pod that is not seen to fan out is spared the host calls of keeping groups.
-    fn open(&mut self, gauges: &mut impl Gauges) -> Wait {
+    fn open(&mut self, gauges: &impl Gauges) -> Wait {
         self.next_group = self.next_group.wrapping_add(9);
         let fans_out = self.situations.as_flattened().iter().any(Spacing::fans_out);
         let group = fans_out.then(|| Group(self.next_group).nearest_free(gauges)).flatten();
-        Occupancy::begin_wait(gauges, group.is_some());
         group.map_or(Wait::Alone, Wait::Opened)
-    }
-
-    /// Returns whether this ended a request's wait.
-    pub(crate) fn end(gauges: &mut impl Gauges, wait: Wait) -> bool {
-        let ends_wait = match wait {
-            Wait::Alone => true,
-            Wait::Untracked => false,
-            Wait::Opened(group) | Wait::Joined(group) => {
-                group.add(gauges, -1);
-                group.open_calls(gauges) == 0
-            }
-        };
-        if ends_wait {
-            Occupancy::end_wait(gauges, wait != Wait::Alone);
-            let last = LastCall::read(gauges);
-            if last.is_latest_event {
-                LastCall { is_latest_event: false, ..last }.write(gauges);
-            }
-        }
-        ends_wait
     }
 }

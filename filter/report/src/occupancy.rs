@@ -4,26 +4,50 @@
 use crate::Micros;
 
 pub(crate) const GROUP_WORDS: u8 = 32;
-const ONE_IN_HAND: i64 = 1;
-const ONE_LONE_CALL: i64 = 1 << LONE_CALLS_SHIFT;
-const ONE_GROUP: i64 = 1 << GROUPS_SHIFT;
-const LONE_CALLS_SHIFT: u32 = 24;
-const GROUPS_SHIFT: u32 = 44;
+
+/// Bits of [`Gauge::OCCUPANCY`]. One gauge holds them all, since each call to the host has its price.
+#[derive(Clone, Copy)]
+struct Field {
+    shift: u32,
+    bits: u32,
+}
+
+const IN_HAND: Field = Field { shift: 0, bits: 17 };
+const LONE_CALLS: Field = Field { shift: 17, bits: 17 };
+/// Signed, since a race can take it below zero.
+const GROUPS: Field = Field { shift: 34, bits: 10 };
+/// When the others last changed. It wraps after 67 s, and nothing stays in hand for that long.
+const CHANGED: Field = Field { shift: 44, bits: 20 };
+const TICK: Micros = 64;
+/// A longer period is really a negative one: another worker read its clock later, but wrote first.
+const LONGEST_PERIOD: Micros = 64_000_000;
+
+impl Field {
+    fn of(self, word: u64) -> u64 {
+        word >> self.shift & !(u64::MAX << self.bits)
+    }
+
+    fn signed(self, word: u64) -> i64 {
+        let unused = u64::BITS.saturating_sub(self.bits);
+        (self.of(word) << unused) as i64 >> unused
+    }
+
+    fn times(self, count: i64) -> i64 {
+        count << self.shift
+    }
+}
 
 /// An integer that all of a proxy's workers share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gauge(u8);
 
 impl Gauge {
-    /// From the low bits up: requests in hand, calls made alone, and groups of calls. The last is signed,
-    /// since a race can take it below zero.
     const OCCUPANCY: Self = Self(0);
-    const LAST_CHANGE: Self = Self(1);
-    pub(crate) const LAST_CALL: Self = Self(2);
-    pub const COUNT: usize = 3 + GROUP_WORDS as usize;
+    pub(crate) const LAST_CALL: Self = Self(1);
+    pub const COUNT: usize = 2 + GROUP_WORDS as usize;
 
     pub(crate) fn group_word(word: u8) -> Self {
-        Self((word % GROUP_WORDS).saturating_add(3))
+        Self((word % GROUP_WORDS).saturating_add(2))
     }
 
     /// Below [`Self::COUNT`].
@@ -76,46 +100,95 @@ pub(crate) struct Occupancy {
 }
 
 impl Occupancy {
-    /// The occupancy now, and how long it has lasted. The caller is about to change it.
-    pub(crate) fn close_period(gauges: &mut impl Gauges, now: Micros) -> (Self, u64) {
-        let word = gauges.get(Gauge::OCCUPANCY);
-        let since = gauges.get(Gauge::LAST_CHANGE);
-        gauges.set(Gauge::LAST_CHANGE, now);
-        let lasted = if since == 0 { 0 } else { now.saturating_sub(since).min(u32::MAX.into()) };
-        let lone_calls = ((word & (ONE_GROUP - 1) as u64) >> LONE_CALLS_SHIFT) as u32;
-        let waiting = lone_calls.saturating_add_signed((word as i64 >> GROUPS_SHIFT) as i32);
-        (Self { in_hand: (word & (ONE_LONE_CALL - 1) as u64) as u32, waiting }, lasted)
-    }
-
     /// Requests that are queued or being worked on.
     pub(crate) fn own_depth(self) -> u32 {
         self.in_hand.saturating_sub(self.waiting)
     }
 
-    pub(crate) fn enter(gauges: &mut impl Gauges) {
-        gauges.add(Gauge::OCCUPANCY, ONE_IN_HAND);
-    }
-
-    pub(crate) fn leave(gauges: &mut impl Gauges) {
-        gauges.add(Gauge::OCCUPANCY, -ONE_IN_HAND);
-    }
-
-    pub(crate) fn begin_wait(gauges: &mut impl Gauges, is_group: bool) {
-        gauges.add(Gauge::OCCUPANCY, if is_group { ONE_GROUP } else { ONE_LONE_CALL });
-    }
-
-    pub(crate) fn end_wait(gauges: &mut impl Gauges, is_group: bool) {
-        gauges.add(Gauge::OCCUPANCY, if is_group { -ONE_GROUP } else { -ONE_LONE_CALL });
-    }
-
     /// Sets the number of groups to what `count` finds, unless the number keeps changing meanwhile.
     pub(crate) fn correct_groups<G: Gauges>(gauges: &mut G, count: impl Fn(&G) -> i64) {
-        let believed = |gauges: &G| gauges.get(Gauge::OCCUPANCY) as i64 >> GROUPS_SHIFT;
+        let believed = |gauges: &G| GROUPS.signed(gauges.get(Gauge::OCCUPANCY));
         for _ in 0..3 {
             let (before, found) = (believed(gauges), count(gauges));
             if believed(gauges) == before {
-                return gauges.add(Gauge::OCCUPANCY, found.wrapping_sub(before) << GROUPS_SHIFT);
+                return gauges.add(Gauge::OCCUPANCY, GROUPS.times(found.wrapping_sub(before)));
             }
         }
+    }
+}
+
+/// What one event does to a pod's occupancy.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Change {
+    None,
+    InHand(i64),
+    LoneCalls(i64),
+    Groups(i64),
+}
+
+/// The time since the occupancy last changed.
+#[must_use]
+pub(crate) struct Period {
+    pub(crate) occupancy: Occupancy,
+    ticks: u64,
+}
+
+impl Period {
+    pub(crate) fn until(gauges: &impl Gauges, now: Micros) -> Self {
+        let word = gauges.get(Gauge::OCCUPANCY);
+        let waiting = (LONE_CALLS.of(word) as u32).saturating_add_signed(GROUPS.signed(word) as i32);
+        Self {
+            occupancy: Occupancy { in_hand: IN_HAND.of(word) as u32, waiting },
+            ticks: CHANGED.of((now / TICK).wrapping_sub(CHANGED.of(word)) << CHANGED.shift),
+        }
+    }
+
+    pub(crate) fn micros(&self) -> Micros {
+        Some(self.ticks.saturating_mul(TICK)).filter(|&micros| micros <= LONGEST_PERIOD).unwrap_or(0)
+    }
+
+    /// Starts the next period. If two workers close the same one, the next is shorter by as much.
+    pub(crate) fn close(self, gauges: &mut impl Gauges, change: Change) {
+        let counts = match change {
+            Change::None => 0,
+            Change::InHand(count) => IN_HAND.times(count),
+            Change::LoneCalls(count) => LONE_CALLS.times(count),
+            Change::Groups(count) => GROUPS.times(count),
+        };
+        gauges.add(Gauge::OCCUPANCY, CHANGED.times(self.ticks as i64).wrapping_add(counts));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn step(gauges: &mut LocalGauges, now: Micros, change: Change) -> (u32, u32, Micros) {
+        let period = Period::until(gauges, now);
+        let seen = (period.occupancy.in_hand, period.occupancy.waiting, period.micros());
+        period.close(gauges, change);
+        seen
+    }
+
+    #[test]
+    fn periods_are_right_across_the_wrap_of_the_clock_and_with_counts_below_zero() {
+        let (gauges, start) = (&mut LocalGauges::default(), 67_000_000);
+        step(gauges, start, Change::InHand(100_000));
+        assert_eq!(step(gauges, start + 60_000_000, Change::LoneCalls(9)), (100_000, 0, 60_000_000));
+        assert_eq!(step(gauges, start + 60_000_640, Change::Groups(-1)), (100_000, 9, 640));
+        let (in_hand, waiting, micros) = step(gauges, start + 60_064_640, Change::None);
+        assert_eq!((in_hand, waiting), (100_000, 8));
+        assert!(micros.abs_diff(64_000) <= TICK);
+    }
+
+    #[test]
+    fn two_workers_that_close_one_period_count_its_time_once_in_the_end() {
+        let gauges = &mut LocalGauges::default();
+        let [first, second] = [6_400, 6_400].map(|now| Period::until(gauges, now));
+        let counted = first.micros() + second.micros();
+        first.close(gauges, Change::InHand(1));
+        second.close(gauges, Change::InHand(1));
+        assert_eq!(step(gauges, 64_000, Change::None), (2, 0, 64_000 - counted));
+        assert_eq!(step(gauges, 63_000, Change::None).2, 0, "a clock read earlier gives no period");
     }
 }

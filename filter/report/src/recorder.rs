@@ -2,7 +2,7 @@
 
 use crate::grouping::{CallGrouper, Wait};
 use crate::latencies::LatencyTally;
-use crate::occupancy::Occupancy;
+use crate::occupancy::{Change, Occupancy, Period};
 use crate::{Callee, DepthTable, Gauges, Micros, Report, Traffic, limits};
 
 /// Stands for every callee past [`limits::CALLEES_PER_WORKER`].
@@ -127,8 +127,9 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn request_began(&mut self, gauges: &mut impl Gauges, now: Micros) -> OpenRequest {
-        let found = self.close_period(gauges, now);
-        Occupancy::enter(gauges);
+        let period = self.period_until(gauges, now);
+        let found = period.occupancy;
+        period.close(gauges, Change::InHand(1));
         self.inbound.begin();
         OpenRequest { began: now, found }
     }
@@ -140,8 +141,7 @@ impl Recorder {
         request: OpenRequest,
         outcome: Outcome,
     ) {
-        self.close_period(gauges, now);
-        Occupancy::leave(gauges);
+        self.period_until(gauges, now).close(gauges, Change::InHand(-1));
         let latency = elapsed(request.began, now);
         self.inbound.end(outcome, latency);
         if outcome == Outcome::Success {
@@ -157,14 +157,15 @@ impl Recorder {
 
     /// `callee` is a name from [`callee_name`].
     pub fn call_began(&mut self, gauges: &mut impl Gauges, now: Micros, callee: &str) -> OpenCall {
-        let occupancy = self.close_period(gauges, now);
+        let period = self.period_until(gauges, now);
         let callee = self.callee_index(callee);
         let wait = self.grouper.begin(
             gauges,
             now,
-            occupancy,
+            period.occupancy,
             self.callees.get(callee).map_or(0, |tally| tally.hash),
         );
+        period.close(gauges, wait.on_begin());
         let joined = matches!(wait, Wait::Joined(_) | Wait::Untracked);
         self.untracked_calls = self.untracked_calls.saturating_add((wait == Wait::Untracked).into());
         self.peak_untracked = self.peak_untracked.max(self.untracked_calls);
@@ -176,9 +177,10 @@ impl Recorder {
     }
 
     pub fn call_ended(&mut self, gauges: &mut impl Gauges, now: Micros, call: OpenCall, outcome: Outcome) {
-        self.close_period(gauges, now);
         self.untracked_calls = self.untracked_calls.saturating_sub((call.wait == Wait::Untracked).into());
-        let awaited = CallGrouper::end(gauges, call.wait);
+        let change = call.wait.end(gauges);
+        self.period_until(gauges, now).close(gauges, change);
+        let awaited = change != Change::None;
         if let Some(tally) = self.callees.get_mut(usize::from(call.callee)) {
             tally.traffic.end(outcome, elapsed(call.began, now));
             tally.awaited = tally.awaited.saturating_add(awaited.into());
@@ -216,12 +218,13 @@ impl Recorder {
         }
     }
 
-    fn close_period(&mut self, gauges: &mut impl Gauges, now: Micros) -> Occupancy {
-        let (occupancy, lasted) = Occupancy::close_period(gauges, now);
+    fn period_until(&mut self, gauges: &impl Gauges, now: Micros) -> Period {
+        let period = Period::until(gauges, now);
+        let (occupancy, lasted) = (period.occupancy, period.micros());
         self.by_own_depth.add_dwell(occupancy.own_depth(), lasted);
         self.by_requests_in_hand.add_dwell(occupancy.in_hand, lasted);
         self.peak_waiting = self.peak_waiting.max(occupancy.waiting.min(occupancy.in_hand));
-        occupancy
+        period
     }
 
     fn callee_index(&mut self, name: &str) -> usize {

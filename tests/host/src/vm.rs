@@ -153,6 +153,10 @@ impl Vm {
         self.notify(request, "response_headers", false);
     }
 
+    pub fn send_trailers(&mut self, request: u32) {
+        assert_eq!(self.call("proxy_on_response_trailers", &[request, 1]), Some(0), "trailers were held");
+    }
+
     pub fn close(&mut self, request: u32) {
         self.call("proxy_on_log", &[request]);
         self.delete(request);

@@ -71,9 +71,7 @@ fn an_ignored_path_covers_what_is_below_it_and_no_more() {
 
 #[test]
 fn a_slow_answer_is_latency_but_a_long_poll_is_a_stream() {
-    let grpc = Attributes::inbound()
-        .with("content-type", "application/grpc")
-        .with_integer("response.grpc_status", 0);
+    let grpc = Attributes::inbound().with("content-type", "application/grpc").with("grpc-status", "0");
     for (attributes, before_headers, after_headers, successes) in [
         (Attributes::inbound(), 30, 20, 1),
         (Attributes::inbound(), 600, 0, 0),
@@ -85,6 +83,7 @@ fn a_slow_answer_is_latency_but_a_long_poll_is_a_stream() {
         proxy.advance(before_headers * SECOND);
         proxy.vms[1].respond(request);
         proxy.advance(after_headers * SECOND);
+        proxy.vms[1].send_trailers(request);
         proxy.vms[1].close(request);
         let inbound = proxy.settle().inbound;
         assert_eq!(

@@ -16,7 +16,7 @@ enum Step {
     Create(Attributes),
     Begin(Attributes),
     Notify(Index, &'static str, bool),
-    Log(Index),
+    Trailers(Index),
     Delete(Index),
     Finish(Index),
     Advance(u64),
@@ -48,7 +48,7 @@ fn attributes() -> impl Strategy<Value = Attributes> {
         (":status", &["200", "200", "101", "403", "429", "503", "99999999999"]),
         ("content-type", &["text/html", "application/grpc", "text/event-stream"]),
         ("response.flags", &["\0\0\0\0\0\0\0\0", "\0\x40\0\0\0\0\0\0"]),
-        ("response.grpc_status", &["\0\0\0\0\0\0\0\0", "\x08\0\0\0\0\0\0\0"]),
+        ("grpc-status", &["0", "8"]),
         ("response.code_details", &["via_upstream", "rbac_access_denied"]),
     ];
     values.map(|(name, usual)| (Just(name), proptest::option::weighted(0.9, one_of(usual)))).prop_map(
@@ -68,7 +68,7 @@ fn step() -> impl Strategy<Value = Step> {
         2 => attributes().prop_map(Step::Create),
         10 => attributes().prop_map(Step::Begin),
         6 => (any::<Index>(), events, any::<bool>()).prop_map(|(index, event, is_last)| Step::Notify(index, event, is_last)),
-        2 => any::<Index>().prop_map(Step::Log),
+        2 => any::<Index>().prop_map(Step::Trailers),
         2 => any::<Index>().prop_map(Step::Delete),
         6 => any::<Index>().prop_map(Step::Finish),
         6 => (0..2 * SECOND).prop_map(Step::Advance),
@@ -90,9 +90,9 @@ fn play(proxy: &mut Proxy, steps: Vec<(usize, Step)>) -> [Vec<u32>; 3] {
         match step {
             Step::Create(attributes) => open.push(vm.create_request(attributes)),
             Step::Begin(attributes) => open.push(vm.begin(attributes)),
-            Step::Notify(..) | Step::Log(_) | Step::Delete(_) | Step::Finish(_) if open.is_empty() => {}
+            Step::Notify(..) | Step::Trailers(_) | Step::Delete(_) | Step::Finish(_) if open.is_empty() => {}
             Step::Notify(index, event, is_last) => vm.notify(*index.get(open), event, is_last),
-            Step::Log(index) => drop(vm.call("proxy_on_log", &[*index.get(open)])),
+            Step::Trailers(index) => vm.send_trailers(*index.get(open)),
             Step::Delete(index) => vm.delete(open.swap_remove(index.index(open.len()))),
             Step::Finish(index) => vm.finish(open.swap_remove(index.index(open.len()))),
             Step::Advance(micros) => proxy.advance(micros),

@@ -13,7 +13,9 @@ use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use serde_json::{Value, json};
 
-const ROUNDS: usize = 61;
+/// One Envoy differs from the next by up to a microsecond, so each filter gets several in turn.
+const LAUNCHES: usize = 9;
+const ROUNDS: usize = 15;
 const CONNECTIONS: usize = 8;
 const REQUESTS_EACH: usize = 250;
 const REQUEST: &[u8] = b"GET /cart HTTP/1.1\r\nhost: cart\r\nuser-agent: measure\r\naccept: */*\r\n\r\n";
@@ -21,12 +23,8 @@ const RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\ncontent
 /// At most this many times what the empty filter adds.
 const GOAL: f64 = 1.9;
 
-struct Contender {
-    name: &'static str,
-    envoy: Envoy,
-    /// CPU microseconds for a request in each round, inbound and outbound.
-    rounds: [Vec<f64>; 2],
-}
+/// CPU microseconds for a request in each round, inbound and outbound.
+type Rounds = [Vec<f64>; 2];
 
 fn filters(reports_port: u16) -> Result<[(&'static str, Patches); 5]> {
     let shipped = Patches::shipped(reports_port)?;
@@ -48,54 +46,60 @@ fn filters(reports_port: u16) -> Result<[(&'static str, Patches); 5]> {
 }
 
 pub async fn measure() -> Result<bool> {
-    println!("Envoy's CPU time for a request, in µs: the median of {ROUNDS} shuffled rounds");
+    println!("Envoy's CPU time for a request, in µs: the median of {} shuffled rounds", LAUNCHES * ROUNDS);
     let (collector, application_port) = (Collector::start().await?, start_application()?);
-    let services = Endpoints::from([("cart".into(), vec![application_port])]);
-    let mut contenders = Vec::new();
-    for (name, patches) in filters(collector.port)? {
-        let proxy = Proxy { application_port, ..Proxy::new(Role::Sidecar, "shop", "front-1")? };
-        let mut launch = Launch::new(proxy, &patches, &services)?;
-        launch.workers = 1;
-        contenders.push(Contender { name, envoy: launch.start().await?, rounds: Default::default() });
-    }
-
-    let mut turns: Vec<_> = (0..contenders.len()).flat_map(|index| [(index, 0), (index, 1)]).collect();
+    let filters = filters(collector.port)?;
+    let mut rounds = vec![Rounds::default(); filters.len()];
     let mut random = rand_pcg::Pcg64::seed_from_u64(1);
-    for _ in 0..ROUNDS {
-        turns.shuffle(&mut random);
-        for &(index, direction) in &turns {
-            let Contender { envoy, rounds, .. } = &mut contenders[index];
-            let (port, before) =
-                ([envoy.proxy.inbound_port, envoy.proxy.outbound_port][direction], cpu_micros(envoy)?);
-            tokio::task::spawn_blocking(move || send_requests(port)).await??;
-            rounds[direction].push((cpu_micros(envoy)? - before) / (CONNECTIONS * REQUESTS_EACH) as f64);
+    for launches in 1..=LAUNCHES {
+        let mut envoys = Vec::new();
+        for (_, patches) in &filters {
+            envoys.push(start_envoy(patches, application_port).await?);
         }
+        let mut turns: Vec<_> = (0..envoys.len()).flat_map(|index| [(index, 0), (index, 1)]).collect();
+        for _ in 0..ROUNDS {
+            turns.shuffle(&mut random);
+            for &(index, direction) in &turns {
+                rounds[index][direction].push(time_round(&envoys[index], direction).await?);
+            }
+        }
+        let measured = (2 * launches * ROUNDS * CONNECTIONS * REQUESTS_EACH) as u64;
+        collector
+            .total_when("both forms to count every request", |total| total.inbound.successes() == measured)
+            .await?;
+        ensure!(!envoys[2].process.log().contains("script log"), "the Lua filter failed");
     }
-    let measured = (2 * ROUNDS * CONNECTIONS * REQUESTS_EACH) as u64;
-    collector
-        .total_when("both forms to count every request", |total| total.inbound.successes() == measured)
-        .await?;
-    ensure!(!contenders[2].envoy.process.log().contains("script log"), "the Lua filter failed");
 
-    let [inbound, outbound] = contenders[0].rounds.clone().map(median);
+    let [inbound, outbound] = rounds[0].clone().map(median);
     println!("{:<28}{:>9}{:>10}{:>8}", "", "inbound", "outbound", "mean");
-    println!("{:<28}{inbound:>9.1}{outbound:>10.1}{:>8.1}", contenders[0].name, inbound.midpoint(outbound));
+    println!("{:<28}{inbound:>9.1}{outbound:>10.1}{:>8.1}", filters[0].0, inbound.midpoint(outbound));
     let mut added = Vec::new();
-    for contender in &contenders[1..] {
+    for ((name, _), own) in filters.iter().zip(&rounds).skip(1) {
         let [inbound, outbound] = [0, 1].map(|direction| {
-            let pairs = contender.rounds[direction].iter().zip(&contenders[0].rounds[direction]);
+            let pairs = own[direction].iter().zip(&rounds[0][direction]);
             median(pairs.map(|(with, without)| with - without).collect())
         });
         let mean = inbound.midpoint(outbound);
         added.push(mean);
-        println!(
-            "{:<28}{inbound:>+9.1}{outbound:>+10.1}{mean:>+8.1}  {:.2} × empty",
-            contender.name,
-            mean / added[0]
-        );
+        println!("{name:<28}{inbound:>+9.1}{outbound:>+10.1}{mean:>+8.1}  {:.2} × empty", mean / added[0]);
     }
     println!("Goal: meshscale adds at most {GOAL} × empty, and less than Lua.");
     Ok(added[2] <= GOAL * added[0] && added[2] < added[1])
+}
+
+async fn start_envoy(patches: &Patches, application_port: u16) -> Result<Envoy> {
+    let services = Endpoints::from([("cart".into(), vec![application_port])]);
+    let proxy = Proxy { application_port, ..Proxy::new(Role::Sidecar, "shop", "front-1")? };
+    let mut launch = Launch::new(proxy, patches, &services)?;
+    launch.workers = 1;
+    launch.start().await
+}
+
+async fn time_round(envoy: &Envoy, direction: usize) -> Result<f64> {
+    let port = [envoy.proxy.inbound_port, envoy.proxy.outbound_port][direction];
+    let before = cpu_micros(envoy)?;
+    tokio::task::spawn_blocking(move || send_requests(port)).await??;
+    Ok((cpu_micros(envoy)? - before) / (CONNECTIONS * REQUESTS_EACH) as f64)
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
