@@ -51,6 +51,7 @@ impl Gauge {
     }
 
     /// Below [`Self::COUNT`].
+    #[inline]
     pub fn index(self) -> usize {
         self.0.into()
     }
@@ -134,6 +135,7 @@ pub(crate) struct Period {
 }
 
 impl Period {
+    #[inline]
     pub(crate) fn until(gauges: &impl Gauges, now: Micros) -> Self {
         let word = gauges.get(Gauge::OCCUPANCY);
         let waiting = (LONE_CALLS.of(word) as u32).saturating_add_signed(GROUPS.signed(word) as i32);
@@ -143,11 +145,13 @@ impl Period {
         }
     }
 
+    #[inline]
     pub(crate) fn micros(&self) -> Micros {
         Some(self.ticks.saturating_mul(TICK)).filter(|&micros| micros <= LONGEST_PERIOD).unwrap_or(0)
     }
 
     /// Starts the next period. If two workers close the same one, the next is shorter by as much.
+    #[inline]
     pub(crate) fn close(self, gauges: &mut impl Gauges, change: Change) {
         let counts = match change {
             Change::None => 0,

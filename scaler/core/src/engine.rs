@@ -35,6 +35,13 @@ pub(crate) struct State {
     absent_rounds: u32,
 }
 
+impl State {
+    /// It counts as absent until a cluster view lists it.
+    fn of(workload: &WorkloadId) -> Self {
+        Self { observer: Observer::of(workload), absent_rounds: 1, ..Self::default() }
+    }
+}
+
 /// What was learned, to outlive the process. It holds no recent reports, so a restored engine shrinks
 /// nothing until it has a full window of its own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,17 +76,14 @@ impl Engine {
     pub fn restore(settings: Settings, checkpoint: Checkpoint) -> Self {
         let states =
             checkpoint.workloads.into_iter().map(|(id, SavedWorkload { learned, guard, auto, size })| {
-                (
-                    id,
-                    State {
-                        learned,
-                        guard: guard.after_restart(),
-                        auto,
-                        size: size.after_restart(),
-                        absent_rounds: 1,
-                        ..State::default()
-                    },
-                )
+                let state = State {
+                    learned,
+                    guard: guard.after_restart(),
+                    auto,
+                    size: size.after_restart(),
+                    ..State::of(&id)
+                };
+                (id, state)
             });
         Self { settings, states: states.collect() }
     }
@@ -169,8 +173,7 @@ impl Engine {
     }
 
     fn state_of(&mut self, workload: &WorkloadId) -> &mut State {
-        // A new state counts as absent until a cluster view lists it.
-        self.states.entry(workload.clone()).or_insert_with(|| State { absent_rounds: 1, ..State::default() })
+        self.states.entry(workload.clone()).or_insert_with(|| State::of(workload))
     }
 }
 

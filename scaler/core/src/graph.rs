@@ -183,7 +183,10 @@ fn note_surroundings(nodes: &mut [Node]) {
     for index in 0..nodes.len() {
         let callee_is_saturated =
             nodes[index].edges.iter().any(|edge| nodes[edge.to].state.learned.condition.is_saturated);
-        nodes[index].state.learned.surroundings = Surroundings { callee_is_saturated, may_be_short: false };
+        let delay_behind =
+            nodes[index].edges.iter().map(|edge| edge.awaited * delay_behind(&nodes[edge.to])).sum();
+        nodes[index].state.learned.surroundings =
+            Surroundings { callee_is_saturated, may_be_short: false, delay_behind };
     }
     for entry in 0..nodes.len() {
         let Some(target) = nodes[entry].missed_target() else { continue };
@@ -193,6 +196,15 @@ fn note_surroundings(nodes: &mut [Node]) {
             learned.surroundings.may_be_short |= in_pods > SUSPECT_SHARE * target * learned.arrivals.rate();
         }
     }
+}
+
+/// Seconds that a request loses in this service for each request that comes just before it: a turn, if all
+/// of its workers are busy.
+fn delay_behind(node: &Node) -> f64 {
+    let Some(Estimate { pod, .. }) = node.estimate else { return 0.0 };
+    let pods = f64::from(node.round.ready.max(1));
+    let busy = (node.state.learned.arrivals.rate() / (pods * pod.capacity())).min(1.0);
+    busy.powf((pods * f64::from(pod.workers)).sqrt()) / (pods * pod.capacity())
 }
 
 /// How a Service's traffic is split over the workloads behind it.

@@ -12,6 +12,7 @@
 //! ```
 
 pub mod bench;
+mod clock;
 pub mod generate;
 pub mod learned;
 mod least;

@@ -6,9 +6,9 @@ use hdrhistogram::Histogram;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use crate::clock::{Instant, SECOND, micros};
 use crate::least::least;
 use crate::scenario::Scenario;
-use crate::world::{Instant, SECOND, micros};
 
 const WINDOW_SECONDS: u32 = 10;
 /// More failures than this share violate any SLO.

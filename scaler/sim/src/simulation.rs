@@ -2,9 +2,10 @@
 
 use meshscale_core::Decision;
 
+use crate::clock::SECOND;
 use crate::score::{Point, Score, Usage};
 use crate::strategy::Autoscaler;
-use crate::world::{DeploymentView, PERIOD, SECOND, World};
+use crate::world::{DeploymentView, PERIOD, World};
 use crate::{Scenario, Setup};
 
 #[derive(Clone, Debug, PartialEq)]

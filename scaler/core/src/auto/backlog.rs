@@ -9,6 +9,8 @@ use crate::{PodState, Time};
 const LONGEST_QUEUE: f64 = 10.0;
 /// A queue shorter than this many seconds of load drains by itself.
 const SHORTEST_QUEUE: f64 = 0.5;
+/// So does one that takes less than this share of the seconds that the SLOs have to spare.
+const HARMLESS_SHARE: f64 = 0.3;
 /// A queue is drained at most this many times as fast as it built up.
 const FASTEST_DRAIN: f64 = 3.0;
 /// And with at most this share of the load on top.
@@ -21,12 +23,13 @@ pub(super) fn extra_rates(
     nodes: &mut [Node],
     demand: &Demand,
     price: f64,
+    spare_seconds: f64,
 ) -> Vec<f64> {
     let mut own = Vec::with_capacity(application.members.len());
     for (member, &index) in application.members.iter().enumerate() {
         let node = &mut nodes[index];
         let level = demand.level[member];
-        let share = drain_share(now, node, level, f64::from(demand.lead[member]), price);
+        let share = drain_share(now, node, level, f64::from(demand.lead[member]), price, spare_seconds);
         // Held until the queue is gone: the pods that it asked for make the queue look short.
         node.state.auto.drain_share = share.map_or(0.0, |share| share.max(node.state.auto.drain_share));
         own.push(node.state.auto.drain_share * level);
@@ -37,7 +40,7 @@ pub(super) fn extra_rates(
 }
 
 /// The share of its load to add, or `None` if it has no queue to drain and none is coming.
-fn drain_share(now: Time, node: &Node, level: f64, lead: f64, price: f64) -> Option<f64> {
+fn drain_share(now: Time, node: &Node, level: f64, lead: f64, price: f64, spare_seconds: f64) -> Option<f64> {
     let (estimate, learned) = (node.estimate?, &node.state.learned);
     let condition = &learned.condition;
     let capacity = estimate.pod.capacity();
@@ -53,7 +56,7 @@ fn drain_share(now: Time, node: &Node, level: f64, lead: f64, price: f64) -> Opt
     let starting = node.workload.pods.iter().filter(|pod| pod.state == PodState::Starting);
     let head_start: f64 = starting.map(|pod| now.since(pod.created).as_secs_f64().min(lead)).sum();
     let queue_seconds = (condition.queued + deficit * lead - head_start * capacity) / level;
-    if queue_seconds < SHORTEST_QUEUE || condition.has_cold_pods {
+    if queue_seconds < SHORTEST_QUEUE.max(HARMLESS_SHARE * spare_seconds) || condition.has_cold_pods {
         return Some(0.0);
     }
     // An extra share x costs x for the lead, and cuts the time spent late to queue / x.

@@ -91,5 +91,5 @@ impl Correction {
 
 /// Sampling of the percentile, the drift of the queues, and a little of everything else.
 fn assumed_variance(queue_share: f64, tail_requests: f64) -> f64 {
-    0.25f64.powi(2) / (tail_requests + 0.5) + (0.25 * queue_share).powi(2) + 0.015f64.powi(2)
+    0.25f64.powi(2) / (tail_requests + 0.5) + (0.22 * queue_share).powi(2) + 0.015f64.powi(2)
 }

@@ -1,5 +1,7 @@
 //! What each service will be asked for: load from outside, forecast and carried down the call graph.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::application::Application;
@@ -29,8 +31,10 @@ pub(super) struct Source {
     surprising_rounds: u32,
 }
 
-/// By member.
+/// Its vectors are by member.
 pub(super) struct Demand {
+    /// All the load from outside now.
+    pub outside: f64,
     /// The load now, had no queue upstream held it back.
     pub level: Vec<f64>,
     pub planned: Vec<f64>,
@@ -54,6 +58,7 @@ pub(super) fn estimate(
     let passes: Vec<f64> =
         members.iter().map(|&index| if acts { most_served(&nodes[index]) } else { f64::MAX }).collect();
 
+    let all_outside: f64 = members.iter().map(|&index| nodes[index].state.auto.source.level()).sum();
     let mut outside = Vec::with_capacity(members.len());
     for (member, &index) in members.iter().enumerate() {
         let from_members: f64 = application.callers[member]
@@ -65,8 +70,8 @@ pub(super) fn estimate(
             .sum();
         let node = &mut nodes[index];
         let rates = node.offered(now).map(|offered| (offered, offered - from_members));
-        let (level, mut planned) =
-            node.state.auto.source.advance(now, rates, application.callers[member].is_empty(), &outlooks);
+        let (source, has_no_callers) = (&mut node.state.auto.source, application.callers[member].is_empty());
+        let (level, mut planned) = source.advance(now, rates, has_no_callers, &outlooks, all_outside);
         if !settings.uses(Stage::Forecast) {
             planned.fill(level * FIXED_HEADROOM);
         }
@@ -98,24 +103,15 @@ pub(super) fn estimate(
         }
         source.last_level = level[member];
     }
-    Demand { level, planned, lead, passes }
+    Demand { outside: outside.iter().map(|(level, _)| level).sum(), level, planned, lead, passes }
 }
 
 /// One for each lead among the members, shortest first.
 fn outlooks(application: &Application, nodes: &[Node], leads: &[u32], price: f64) -> Vec<Outlook> {
-    let cores_from = |lead: u32| -> f64 {
-        let slow = application.members.iter().zip(leads).filter(|(_, own)| **own >= lead);
-        slow.map(|(&index, _)| nodes[index].workload.cores_per_pod * f64::from(nodes[index].replicas)).sum()
-    };
-    let slack = nodes[application.members[0]].state.auto.slack;
-    let mut distinct = leads.to_vec();
-    distinct.sort_unstable();
-    distinct.dedup();
-    let total = cores_from(0).max(f64::MIN_POSITIVE);
-    distinct
-        .into_iter()
-        .map(|lead| Outlook { lead, core_share: (cores_from(lead) / total).max(0.2), price, slack })
-        .collect()
+    let survey = &nodes[application.members[0]].state.auto.survey;
+    let outlook =
+        |&lead: &u32| Outlook { lead, price, spare_seconds: survey.spare_seconds, sizes: survey.sizes(lead) };
+    leads.iter().collect::<BTreeSet<_>>().into_iter().map(outlook).collect()
 }
 
 fn most_served(node: &Node) -> f64 {
@@ -125,6 +121,14 @@ fn most_served(node: &Node) -> f64 {
 }
 
 impl Source {
+    fn level(&self) -> f64 {
+        match &self.forecaster {
+            Some(forecaster) => forecaster.level(),
+            None if self.mean_outside > SOURCE_BELOW * self.mean_offered => self.mean_outside,
+            None => 0.0,
+        }
+    }
+
     /// Takes all the load and the part from outside. Returns that part's level, and its plan for each outlook.
     fn advance(
         &mut self,
@@ -132,7 +136,9 @@ impl Source {
         rates: Option<(f64, f64)>,
         has_no_callers: bool,
         outlooks: &[Outlook],
+        all_outside: f64,
     ) -> (f64, Vec<f64>) {
+        let share_of_all = (self.level() + 0.1) / (all_outside + 0.1);
         if let Some((offered, outside)) = rates {
             self.mean_offered += (offered - self.mean_offered) / MEMORY;
             self.mean_outside += (outside - self.mean_outside) / MEMORY;
@@ -146,12 +152,10 @@ impl Source {
             }
         }
         let Some(forecaster) = &mut self.forecaster else {
-            let steady =
-                if self.mean_outside > SOURCE_BELOW * self.mean_offered { self.mean_outside } else { 0.0 };
-            return (steady, vec![steady; outlooks.len()]);
+            return (self.level(), vec![self.level(); outlooks.len()]);
         };
         let planned = match rates {
-            Some((_, outside)) => forecaster.advance(now, outside.max(0.0), outlooks),
+            Some((_, outside)) => forecaster.advance(now, outside.max(0.0), outlooks, share_of_all),
             None => forecaster.hold(outlooks),
         };
         (forecaster.level(), planned)

@@ -5,9 +5,11 @@ mod backlog;
 mod correction;
 mod demand;
 mod entry;
+mod freedom;
 mod objective;
 mod plan;
 mod search;
+mod survey;
 mod tail;
 mod trim;
 
@@ -18,8 +20,8 @@ pub(crate) use self::correction::Correction;
 use self::demand::{Demand, Source};
 use self::entry::Entry;
 use self::objective::{Objective, Waits};
+use self::survey::Survey;
 use self::trim::Ceiling;
-use crate::forecast::Slack;
 use crate::graph::Node;
 
 use crate::{Finding, Priority, Settings, Stage, Strategy, Time};
@@ -33,8 +35,14 @@ pub(crate) struct Memory {
     ceiling: Option<Ceiling>,
     /// The last count planned, before any backlog.
     planned: Option<u32>,
-    /// Of the recent plans for its application.
-    slack: Slack,
+    /// That or an earlier, higher plan, and the rounds in a row in which fewer would have done.
+    #[serde(skip)]
+    kept: u32,
+    #[serde(skip)]
+    surplus_rounds: u32,
+    /// Of its application, if it is the first member.
+    #[serde(skip)]
+    survey: Survey,
     /// The share of its load that is bought on top, to work off its queue.
     #[serde(skip)]
     drain_share: f64,
@@ -66,11 +74,12 @@ pub(crate) fn propose(now: Time, settings: &Settings, nodes: &mut [Node]) {
         );
 
         let demand = demand::estimate(now, settings, &application, nodes, price);
-        let extra = backlog::extra_rates(now, &application, nodes, &demand, price);
         let objectives: Vec<Objective> = entries
             .iter()
             .flat_map(|&index| objectives_of(now, settings, &application, nodes, index, &demand))
             .collect();
+        let spare_seconds = objective::spare_seconds(&objectives);
+        let extra = backlog::extra_rates(now, &application, nodes, &demand, price, spare_seconds);
         plan::propose(now, &application, nodes, &objectives, &demand, &extra);
     }
 }

@@ -64,3 +64,8 @@ impl Objective {
         if gap < 0.0 { 1.0 / (1.0 + (-LOGISTIC_SCALE * gap / scatter).exp()) } else { 0.5 + 2.0 * gap }
     }
 }
+
+/// Seconds of queue that all of these SLOs have room for, up to as long as callers wait.
+pub(super) fn spare_seconds(objectives: &[Objective]) -> f64 {
+    objectives.iter().map(|it| it.target - it.unloaded).fold(10.0, f64::min).max(0.0)
+}

@@ -1,7 +1,6 @@
 //! Finds the counts with the lowest bill: cores, plus a price on the risk of missing each SLO.
 
 use super::objective::{Objective, Waits};
-use crate::forecast::Slack;
 use crate::learn::PodModel;
 
 /// A change must save this share of a pod's cost, so that near ties cause no writes.
@@ -79,24 +78,4 @@ pub(super) fn cheapest(choices: &[Choice], objectives: &[Objective]) -> Vec<u32>
         }
     }
     counts
-}
-
-/// How much more load these counts could take. Much more than this comes of whole pods, and does not scale.
-pub(super) fn slack(choices: &[Choice], counts: &[u32], objectives: &[Objective]) -> Slack {
-    const RANGE: (f64, f64) = (1.03, 1.6);
-    let room =
-        |(choice, &pods): (&Choice, &u32)| Some(choice.pod?.capacity() * f64::from(pods) / choice.rate);
-    let saturated = choices.iter().zip(counts).filter_map(room).fold(RANGE.1, f64::min).max(RANGE.0);
-    let is_late = |factor: f64| {
-        let wait = |member: usize| {
-            choices[member].pod.map_or(0.0, |pod| pod.wait(counts[member], factor * choices[member].rate))
-        };
-        objectives.iter().any(|objective| objective.risk(objective.waits(wait)) > 0.5)
-    };
-    let (late, _) = (0..6).fold((RANGE.0, saturated), |(low, high), _| {
-        let middle = low.midpoint(high);
-        if is_late(middle) { (low, middle) } else { (middle, high) }
-    });
-    let spare_seconds = objectives.iter().map(|it| it.target - it.unloaded).fold(f64::MAX, f64::min);
-    Slack { late, saturated, queue: (spare_seconds / 2.0).clamp(Slack::default().queue, 5.0) }
 }

@@ -2,19 +2,25 @@
 
 mod backtest;
 mod calendar;
+mod mix;
+mod record;
 mod repeats;
 pub(crate) mod ridge;
 mod series;
+mod sizes;
 mod trend;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use self::backtest::Backtest;
 use self::calendar::Calendar;
+use self::mix::Group;
 use self::repeats::Repeats;
 use self::ridge::{FEATURES, Features, Ridge};
+pub(crate) use self::sizes::{Size, Sizes};
 use self::trend::Trend;
 use crate::Time;
 use crate::learn::Level;
@@ -28,14 +34,16 @@ const FEATURE_SLOTS: [usize; FEATURES] = [2, 4, 8, 20, 60];
 /// The peak predictors look back over this many fine slots.
 const PEAK_SLOTS: [usize; 4] = [12, 48, 144, 720];
 /// No ramp is followed further than the first factor, and no regression further than the second.
-const FURTHEST_RAMP: f64 = 2.0;
+const FURTHEST_RAMP: f64 = 1.8;
 const FURTHEST_TREND: f64 = 1.5;
 /// The backtest takes the mean over this many seconds as the load that there really was.
 const TRUTH_SECONDS: usize = 7;
 /// The first reports come one by one, which is not a rise in load.
 const SETTLING_ROUNDS: u32 = 5;
-/// The rate sized for follows a rise at once, but a fall only once it is this deep.
-const DEADBAND: f64 = 0.04;
+/// No size is looked up for less than this rate.
+const TRICKLE: f64 = 0.2;
+/// The rate sized for follows a rise of the first share, and a fall of the second.
+const DEADBAND: (f64, f64) = (0.02, 0.04);
 
 /// Level, ridge, slow mean and the peaks. Each comes with and without ramps, and with and without repeats.
 const BASES: usize = 3 + PEAK_SLOTS.len();
@@ -52,41 +60,32 @@ fn make_up(predictor: usize) -> (usize, bool, bool) {
 fn handicap(predictor: usize) -> f64 {
     let (base, follows_ramps, follows_repeats) = make_up(predictor);
     let unless = |is_so: bool, seconds: f64| if is_so { 0.0 } else { seconds };
-    unless(base < 2, 30.0) + unless(follows_ramps, 150.0) + unless(follows_repeats, 150.0)
+    unless(base < 2, 30.0) + unless(follows_ramps, 150.0) + unless(follows_repeats, 120.0)
+}
+
+/// Where whole pods make several margins cost the same, the past cannot choose among them.
+fn usual_margin(predictor: usize) -> f64 {
+    let is_peak = make_up(predictor).0 >= BASES - PEAK_SLOTS.len();
+    if is_peak { 0.96 } else { 1.08 }
 }
 
 /// What a forecast is for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Outlook {
     pub lead: u32,
-    /// The share of the application's cores that take this long or longer to start.
-    pub core_share: f64,
     /// What a second out of the SLO costs, in seconds of all the cores.
     pub price: f64,
-    pub slack: Slack,
+    /// Seconds of queue that the SLOs have room for.
+    pub spare_seconds: f64,
+    /// Of the services with this lead, by all of the application's load.
+    pub sizes: Option<Arc<Sizes>>,
 }
 
 impl Outlook {
-    /// The least to plan for at this level: a part of the plan's slack may be used up.
-    fn floor(self, level: f64) -> f64 {
-        level / (1.0 + 0.3 * (self.slack.late - 1.0))
-    }
-}
-
-/// How much more load than planned the application's plans can take.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Slack {
-    /// At this factor, half of the windows miss the SLO.
-    pub late: f64,
-    /// At this one, the busiest service can no longer keep up.
-    pub saturated: f64,
-    /// Seconds of queue that the SLOs have room for.
-    pub queue: f64,
-}
-
-impl Default for Slack {
-    fn default() -> Self {
-        Self { late: 1.12, saturated: 1.18, queue: 0.5 }
+    /// Until there is a table, the size of a large service under a usual SLO.
+    fn size_for(&self, load: f64) -> Size {
+        let usual = Size { cores: load, late_at: 1.12 * load, steepness: 75.0, full_at: 1.18 * load };
+        self.sizes.as_ref().and_then(|sizes| sizes.at(load)).unwrap_or(usual)
     }
 }
 
@@ -147,8 +146,9 @@ impl Forecaster {
         self.fine.series.points().chain(self.coarse.series.points().filter(is_older)).collect()
     }
 
-    /// Takes a second's rate, and returns the rate to size for under each outlook.
-    pub fn advance(&mut self, now: Time, rate: f64, outlooks: &[Outlook]) -> Vec<f64> {
+    /// Takes a second's rate, and returns the rate to size for under each outlook. `share` is this load's part
+    /// of the application's.
+    pub fn advance(&mut self, now: Time, rate: f64, outlooks: &[Outlook], share: f64) -> Vec<f64> {
         self.level.add(rate);
         self.rounds = self.rounds.saturating_add(1);
         if self.rounds <= SETTLING_ROUNDS {
@@ -169,35 +169,39 @@ impl Forecaster {
 
         let level = self.level();
         let features = self.features();
+        let usual_load = if self.summary.long_mean > 0.0 { self.summary.long_mean } else { level };
+        let usual_cores: Vec<f64> =
+            outlooks.iter().map(|it| it.size_for(usual_load.max(TRICKLE) / share).cores).collect();
+        let group = |index: usize| Group {
+            core_share: usual_cores[index] / usual_cores.iter().sum::<f64>(),
+            price: outlooks[index].price,
+        };
+        let accounts =
+            self.horizons.iter().enumerate().map(|(index, it)| (it.backtest.accounts(), group(index)));
+        let tolerated = mix::tolerated_lateness(accounts);
         let mut planned = Vec::with_capacity(outlooks.len());
-        for (horizon, &outlook) in self.horizons.iter_mut().zip(outlooks) {
+        for (index, (horizon, outlook)) in self.horizons.iter_mut().zip(outlooks).enumerate() {
             let lead = outlook.lead;
             let ramp = self.trend.ahead(lead).unwrap_or(0.0).min(FURTHEST_RAMP * level);
             let ridge =
                 level * horizon.ridge.predict(&features).exp().clamp(1.0 / FURTHEST_TREND, FURTHEST_TREND);
-            let History { means: [.., slow_mean], peaks: [minute, short, medium, long], long_mean } =
-                self.summary;
+            let History { means: [.., slow_mean], peaks: [minute, short, medium, long], .. } = self.summary;
             let bases: [f64; BASES] = [level, ridge, slow_mean, minute, short, medium, long];
             let repeats =
                 [self.fine.peak(now, lead), self.coarse.peak(now, lead), self.calendar.peak(now, lead)];
             let repeat = repeats.into_iter().flatten().fold(0.0, f64::max);
             let predictions: Predictions = std::array::from_fn(|predictor| {
                 let (base, follows_ramps, follows_repeats) = make_up(predictor);
-                bases[base].max(if follows_ramps { ramp } else { 0.0 }).max(if follows_repeats {
-                    repeat
-                } else {
-                    0.0
-                })
+                let repeat = if follows_repeats { repeat } else { 0.0 };
+                // A rise that was foretold ends where it did before.
+                bases[base].max(repeat).max(if follows_ramps && repeat < level { ramp } else { 0.0 })
             });
 
-            horizon.backtest.ask(outlook, level, predictions);
-            horizon.backtest.score(
-                outlook,
-                self.trend.mean(TRUTH_SECONDS),
-                if long_mean > 0.0 { long_mean } else { level },
-            );
-            let wanted = horizon.backtest.mix(level, &predictions, outlook);
-            if wanted > horizon.held * (1.0 + DEADBAND / 2.0) || wanted < horizon.held * (1.0 - DEADBAND) {
+            horizon.backtest.ask(lead, level, predictions);
+            horizon.backtest.score(outlook, self.trend.mean(TRUTH_SECONDS), usual_cores[index], share);
+            let pairs = backtest::rates(level, &predictions).zip(horizon.backtest.accounts());
+            let wanted = mix::rate(pairs, group(index), tolerated).unwrap_or(level);
+            if wanted > horizon.held * (1.0 + DEADBAND.0) || wanted < horizon.held * (1.0 - DEADBAND.1) {
                 horizon.held = wanted;
             }
             planned.push(horizon.held);

@@ -6,9 +6,11 @@ const SPANS: [usize; 7] = [8, 11, 15, 20, 28, 40, 60];
 /// A slope must be this many standard errors.
 const SIGNIFICANT: f64 = 3.5;
 /// A ramp is expected to go on for this multiple of the time that it has lasted.
-const PERSISTENCE: f64 = 1.5;
+const PERSISTENCE: f64 = 1.8;
 /// A line still fits when this many of its seconds came before or after the ramp.
 const UNSURE_SECONDS: f64 = 4.0;
+/// A line counts in full if it fits as well as a step, and not at all if worse by this many variances.
+const WORST_FIT: f64 = 5.0;
 /// Reports come at different moments, so a step is smeared over this many seconds.
 const STEP_SECONDS: usize = 2;
 
@@ -16,7 +18,8 @@ const STEP_SECONDS: usize = 2;
 pub(super) struct Trend {
     /// Newest first.
     rates: VecDeque<f64>,
-    ramps: Vec<Line>,
+    /// With how far each is believed.
+    ramps: Vec<(Line, f64)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,8 +42,9 @@ impl Trend {
             let (line, newer) = (fit(rates, dispersion), fit(&rates[..span / 2], dispersion));
             let is_going_on = newer.slope > line.slope - 2.0 * newer.slope_error;
             let is_ramp = line.slope > SIGNIFICANT * line.slope_error && is_going_on;
-            (is_ramp && line.squared_residuals < best_step(rates) + 4.0 * dispersion * line.latest)
-                .then_some(line)
+            let line = is_ramp.then_some(line)?;
+            let worse = (line.squared_residuals - best_step(rates)) / (dispersion * line.latest.max(1.0));
+            (worse < WORST_FIT).then(|| (line, (1.0 - worse / WORST_FIT).min(1.0)))
         };
         self.ramps = SPANS.into_iter().filter_map(ramp).collect();
     }
@@ -52,10 +56,9 @@ impl Trend {
 
     /// The rate `lead` seconds ahead, if it is on a ramp.
     pub fn ahead(&self, lead: u32) -> Option<f64> {
-        let end = |line: &Line| {
-            line.latest
-                + (line.slope - line.slope_error)
-                    * f64::from(lead).min(PERSISTENCE * (line.seconds - UNSURE_SECONDS))
+        let end = |(line, belief): &(Line, f64)| {
+            let seconds = f64::from(lead).min(PERSISTENCE * (line.seconds - UNSURE_SECONDS));
+            line.latest + belief * (line.slope - line.slope_error) * seconds
         };
         self.ramps.iter().map(end).reduce(f64::max)
     }

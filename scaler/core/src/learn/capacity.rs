@@ -37,6 +37,8 @@ const CONGESTED: f64 = 1.6;
 /// The lower bound on workers rises only once the last rise has had this long to show a queue.
 const PROBE_ROUNDS: u32 = 10;
 const PROBE_REQUESTS: f64 = 300.0;
+/// Of the requests that are in a pod together, about this share also meet in its callees.
+const STILL_TOGETHER: f64 = 0.4;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Estimate {
@@ -65,6 +67,7 @@ pub(super) struct Conditions {
     pub ready: u32,
     pub probe: Probe,
     pub may_be_short: bool,
+    pub delay_behind: f64,
     /// Queues here say nothing of the usual: it is overloaded, skewed, or has cold pods.
     pub is_disturbed: bool,
     pub is_full: bool,
@@ -233,6 +236,7 @@ impl Capacity {
             let is_safe = !conditions.may_be_short && self.lightest.exceeded_by(1.1).is_none();
             return self.fit.add_evidence(
                 sample,
+                self.callees_slope(conditions.delay_behind),
                 if is_safe && (is_due || !is_known) { conditions.probe } else { Probe::Off },
             );
         };
@@ -249,6 +253,13 @@ impl Capacity {
         if has_more_load && !self.delay.is_found() {
             self.fit.rule_out_slower_than(1.15 * usual.time_in_pod);
         }
+    }
+
+    /// The rise in latency with each request in hand that is put down to callees. Too much would hide a
+    /// queue, and only a small count is much wrong without it.
+    fn callees_slope(&self, delay_behind: f64) -> f64 {
+        let most = |pod: PodModel| (2.0 / f64::from(pod.workers)).min(1.0) / pod.capacity();
+        STILL_TOGETHER * self.fitted().map_or(0.0, |estimate| delay_behind.min(most(estimate.pod)))
     }
 
     fn keep_usual(&mut self, hold_time: f64) {

@@ -42,7 +42,7 @@ impl Delay {
         // Half of a queue's slope is enough to count for it.
         let served = 2.0 * pooled.served(shape.holds_workers);
         let gain =
-            flow / 2.0 - evidence::from_latency(&rows, shape.workers, served, pooled.latency_variance());
+            flow / 2.0 - evidence::from_latency(&rows, shape.workers, served, pooled.latency_variance(), 0.0);
         self.evidence =
             (self.evidence + gain.clamp(-MOST_IN_A_POOL, MOST_IN_A_POOL)).clamp(0.0, 2.0 * CONVINCING);
         if self.evidence >= CONVINCING {

@@ -42,15 +42,16 @@ impl Pool {
 }
 
 /// Latency is flat until every worker is busy, and then rises by one turn for each request ahead. Gives the
-/// log-likelihood of that shape over a flat one.
-pub(super) fn from_latency(rows: &[DepthRow], workers: u32, served: f64, variance: f64) -> f64 {
+/// log-likelihood of that shape over a flat one, once `slope` seconds for each request ahead are taken off.
+pub(super) fn from_latency(rows: &[DepthRow], workers: u32, served: f64, variance: f64, slope: f64) -> f64 {
     let turn = busy_and_queued(rows.iter().copied(), workers).0 / served.max(1.0) / f64::from(workers);
     // The first in the queue waits only for what is left of the work in progress.
     let first_wait = 0.8 - 0.3 / f64::from(workers);
     let (mut count, mut waits, mut latencies, mut squares, mut products) = (0.0, 0.0, 0.0, 0.0, 0.0);
     for row in rows {
         let wait = row.depth.checked_sub(workers).map_or(0.0, |ahead| (f64::from(ahead) + first_wait) * turn);
-        let (requests, seconds) = (row.requests as f64, row.latency_micros as f64 / 1e6);
+        let requests = row.requests as f64;
+        let seconds = row.latency_micros as f64 / 1e6 - requests * f64::from(row.depth) * slope;
         count += requests;
         waits += requests * wait;
         latencies += seconds;

@@ -69,6 +69,8 @@ pub(crate) struct Surroundings {
     pub callee_is_saturated: bool,
     /// An SLO above it is being missed, and requests spend long enough in it for it to be the cause.
     pub may_be_short: bool,
+    /// Seconds that a request loses in its callees' queues for each request just ahead of it.
+    pub delay_behind: f64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -111,6 +113,12 @@ impl Learned {
         (rate.is_finite() && rate > self.arrivals.rate()).then_some(rate)
     }
 
+    /// The metrics API trails a surge by up to a minute, and would make busy pods seem to have CPU to spare.
+    fn cores_used_now(&self, workload: &Workload) -> Option<f64> {
+        let (rate, cores) = self.rate_and_cores;
+        Some(workload.cores_used?.max(self.arrivals.rate() * cores / rate.max(f64::MIN_POSITIVE)))
+    }
+
     pub fn unloaded_power(&self) -> Option<f64> {
         self.unloaded_power.map(|(power, _)| power)
     }
@@ -128,17 +136,20 @@ impl Learned {
         }
         let sample = WarmSample::of(round);
         // The metrics API is a second witness: pods that use nearly all their CPU have no more workers to find.
-        let probe =
-            match workload.cores_used.map(|used| used / (workload.cores_per_pod * f64::from(round.ready))) {
-                _ if !probes => Probe::Off,
-                Some(0.85..) => Probe::Off,
-                Some(cpu_used @ ..0.5) => Probe::Bold { cpu_used },
-                _ => Probe::Careful,
-            };
+        let probe = match self
+            .cores_used_now(workload)
+            .map(|used| used / (workload.cores_per_pod * f64::from(round.ready)))
+        {
+            _ if !probes => Probe::Off,
+            Some(0.85..) => Probe::Off,
+            Some(cpu_used @ ..0.5) => Probe::Bold { cpu_used },
+            _ => Probe::Careful,
+        };
         let conditions = Conditions {
             ready: round.ready,
             probe,
             may_be_short: self.surroundings.may_be_short,
+            delay_behind: self.surroundings.delay_behind,
             is_disturbed: self.condition.is_disturbed(),
             is_full: self.condition.is_full(),
             callee_is_saturated: self.surroundings.callee_is_saturated,

@@ -122,7 +122,7 @@ impl WorkerFit {
         self.pod_seconds = self.pod_seconds * keep + sample.pod_seconds;
     }
 
-    pub fn add_evidence(&mut self, sample: &WarmSample, probe: Probe) {
+    pub fn add_evidence(&mut self, sample: &WarmSample, callees_slope: f64, probe: Probe) {
         // A limit that is never met again may have been a fluke.
         let shape = self.shape;
         let larger = self
@@ -134,7 +134,7 @@ impl WorkerFit {
         if let Some(pooled) =
             self.latency_pool.add(sample, |pooled| LATENCY_SPAN * pooled.time_in_pod(holds_workers))
         {
-            self.weigh_latency(&pooled);
+            self.weigh_latency(&pooled, callees_slope);
         }
         if let Some(pooled) = self.flow_pool.add(sample, |pooled| FLOW_SPAN * pooled.time_in_pod(true)) {
             self.weigh_flow(&pooled);
@@ -161,7 +161,7 @@ impl WorkerFit {
         too_many.for_each(|it| it.behind = it.behind.max(2.0 * RULED_OUT));
     }
 
-    fn weigh_latency(&mut self, pooled: &Tally) {
+    fn weigh_latency(&mut self, pooled: &Tally, callees_slope: f64) {
         let rows = both_tables(pooled);
         let gain = |candidate: &Candidate| {
             let Shape { workers, holds_workers } = candidate.shape;
@@ -172,7 +172,9 @@ impl WorkerFit {
             let is_tested = rows.last().is_some_and(|row| row.depth >= telling_depth)
                 && candidate.behind <= FURTHEST_BEHIND;
             if is_tested {
-                evidence::from_latency(rows, workers, pooled.served(holds_workers), pooled.latency_variance())
+                let (served, slope) =
+                    (pooled.served(holds_workers), if holds_workers { 0.0 } else { callees_slope });
+                evidence::from_latency(rows, workers, served, pooled.latency_variance(), slope)
             } else {
                 0.0
             }

@@ -119,12 +119,18 @@ impl Memory {
         let range = if is_late {
             count..=count.saturating_mul(WIDEST_GROWTH).min(*bounds.end())
         } else {
-            *bounds.start()..=count
+            fewest_that_keep_up(node).max(*bounds.start()).min(count)..=count
         };
         let search = Search::new(range, count, own_lateness(nodes, index, &self.waiting, entry_lateness));
         self.current = Some(Current { service: node.id.clone(), search, asked: now });
         self.steady_since = None;
     }
+}
+
+/// A trial below this would be an overload that is known beforehand.
+fn fewest_that_keep_up(node: &Node) -> u32 {
+    let known = node.estimate.filter(|estimate| !estimate.is_lower_bound);
+    known.map_or(1, |estimate| (node.state.learned.arrivals.rate() / estimate.pod.capacity()).ceil() as u32)
 }
 
 /// The worst of an entry's percentiles over their targets. Failures count as late.

@@ -11,7 +11,7 @@ use meshscale_report::{Report, Traffic};
 
 use self::pod::{FORGOTTEN_AFTER, PodFeed};
 pub(crate) use self::window::{SLO_WINDOW, Summary, Window};
-use crate::{PodState, RepeatedReport, Time, Workload};
+use crate::{PodState, RepeatedReport, Time, Workload, WorkloadId};
 
 /// A pod that has been Ready for less than this may not have reported yet.
 const FIRST_REPORT_WITHIN: Duration = Duration::from_secs(10);
@@ -105,6 +105,13 @@ pub(crate) struct Observer {
 }
 
 impl Observer {
+    pub fn of(workload: &WorkloadId) -> Self {
+        Self {
+            window: Window::staggered(&format!("{}/{}", workload.namespace, workload.name)),
+            ..Self::default()
+        }
+    }
+
     pub fn ingest(&mut self, now: Time, report: Report) -> Result<(), RepeatedReport> {
         if let Some(feed) = self.pods.get_mut(&report.pod) {
             return feed.ingest(now, report);

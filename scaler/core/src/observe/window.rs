@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use meshscale_report::{Latencies, Traffic, new_histogram};
+use meshscale_report::{Latencies, Traffic, hash_of, new_histogram};
 
 use crate::Slo;
 
@@ -75,6 +75,11 @@ impl Summary {
 }
 
 impl Window {
+    /// Models are refitted as a window slides, so each name has its own round for it.
+    pub fn staggered(name: &str) -> Self {
+        Self { rounds: (hash_of(name) % u64::from(BLOCK_ROUNDS)) as u32, ..Self::default() }
+    }
+
     pub fn add(&mut self, traffic: &Traffic) {
         self.open.push(traffic.latencies.clone());
         self.open_errors = self.open_errors.saturating_add(traffic.errors);

@@ -7,7 +7,8 @@ use meshscale_core::PodState;
 
 use super::ControlLaw;
 use super::metrics_server::MetricsServer;
-use crate::world::{DeploymentView, PodView, SECOND, wall_clock};
+use crate::clock::SECOND;
+use crate::world::{DeploymentView, PodView, wall_clock};
 
 pub(super) const DEFAULT_HOLD: Duration = Duration::from_secs(300);
 const SYNC_PERIOD: u32 = 15;

@@ -14,7 +14,8 @@ use super::agent::{Agent, pod_size};
 use super::api_server::{ApiServer, Spec};
 use super::metrics_server::MetricsServer;
 use crate::Scenario;
-use crate::world::{Delivery, DeploymentView, NAMESPACE, Resize, SECOND, Sender, wall_clock};
+use crate::clock::SECOND;
+use crate::world::{Delivery, DeploymentView, NAMESPACE, Resize, Sender, wall_clock};
 
 pub(super) struct Driver<'a> {
     scenario: &'a Scenario,

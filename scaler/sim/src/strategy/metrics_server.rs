@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use meshscale_core::Time;
 
-use crate::world::{DeploymentView, SECOND, wall_clock};
+use crate::clock::SECOND;
+use crate::world::{DeploymentView, wall_clock};
 
 const RESOLUTION: u32 = 15;
 /// Half a period out of step with the HPA's ticks, as it is on average.

@@ -105,7 +105,7 @@ impl Strategy {
                 pairs.map(|(light, heavy)| Setup::Vertical(Vertical::Captains { light, heavy })).collect()
             }
             Self::Tuned(Family::Foresight) => {
-                [0.25, 0.15, 0.4, 0.1, 0.7, 0.05].map(|budget| Setup::Foresight { budget }).into()
+                [0.25, 0.15, 0.4, 0.1, 0.7, 0.05, 0.01].map(|budget| Setup::Foresight { budget }).into()
             }
         }
     }

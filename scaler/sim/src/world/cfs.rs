@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::{Instant, SECOND};
+use crate::clock::{Instant, SECOND};
 
 pub(crate) const PERIOD: Instant = SECOND / 10;
 

@@ -6,7 +6,8 @@ use meshscale_core::size::{ResizeState, Resources};
 use meshscale_core::{PodState, Time};
 
 use super::cfs::{Cfs, CpuCounters};
-use super::{Instant, SECOND, Timer, World, micros, wall_clock};
+use super::{Timer, World, wall_clock};
+use crate::clock::{Instant, SECOND, micros};
 use crate::scenario::Sizes;
 
 /// The kubelet's back-off after a crash doubles from the first to the second.

@@ -2,8 +2,9 @@
 
 use meshscale_core::PodState;
 
+use super::World;
 use super::proxies::{Delivery, Flaws, Reporter, Sender};
-use super::{SECOND, World};
+use crate::clock::SECOND;
 use crate::scenario::{Change, Event};
 
 impl World<'_> {

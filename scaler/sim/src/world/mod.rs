@@ -10,12 +10,12 @@ mod view;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::time::Duration;
 
 use rand::RngExt;
 use rand_distr::Exp1;
 use slab::Slab;
 
+use crate::clock::{Instant, SECOND, micros};
 use crate::scenario::Scenario;
 use crate::score::Scoreboard;
 use crate::{Random, Stream};
@@ -26,14 +26,6 @@ use proxies::Proxies;
 pub(crate) use proxies::{Delivery, NAMESPACE, Sender};
 use requests::Visit;
 pub(crate) use view::{Counters, DeploymentView, LATENCY_BUCKETS_MS, PodView, wall_clock};
-
-/// Microseconds since the run began.
-pub(crate) type Instant = u64;
-pub(crate) const SECOND: Instant = 1_000_000;
-
-pub(crate) fn micros(duration: Duration) -> Instant {
-    duration.as_micros() as Instant
-}
 
 /// The instruments that cost time, and so run only for a strategy that reads them.
 #[derive(Clone, Copy, Default)]

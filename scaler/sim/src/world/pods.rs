@@ -8,8 +8,9 @@ use rand::{Rng, RngExt};
 use rand_distr::{Exp1, StandardNormal};
 
 use super::containers::Container;
-use super::{Counters, Instant, SECOND, Timer, World, micros};
+use super::{Counters, Timer, World};
 use crate::Random;
+use crate::clock::{Instant, SECOND, micros};
 use crate::scenario::{Conditions, Distribution, Service};
 
 pub(super) struct Pod {

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use meshscale_report::{LocalGauges, OpenCall, OpenRequest, Outcome, Recorder, Report, Role, WorkerMark};
 use rand::RngExt;
 
-use super::{Instant, SECOND, micros, wall_clock};
+use super::wall_clock;
+use crate::clock::{Instant, SECOND, micros};
 use crate::scenario::{ReportFaults, Scenario};
 use crate::{Random, Stream};
 

@@ -7,7 +7,8 @@ use meshscale_core::PodState;
 use rand::RngExt;
 
 use super::proxies::Reporter;
-use super::{Instant, SECOND, Timer, WorkEnd, World, micros};
+use super::{Timer, WorkEnd, World};
+use crate::clock::{Instant, SECOND, micros};
 
 /// Past this many open requests new work fails at once, which bounds a run's memory.
 const MOST_VISITS: usize = 1 << (WorkEnd::VISIT_BITS - 1);

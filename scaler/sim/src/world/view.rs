@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use meshscale_core::{PodState, Time};
 
-use super::{ContainerView, Instant, SECOND, World};
+use super::{ContainerView, World};
+use crate::clock::{Instant, SECOND};
 
 /// Every run begins at midnight UTC on Monday 1 January 2024.
 const START: Time = Time::from_secs(1_704_067_200);

@@ -188,6 +188,19 @@ fn a_threefold_step_reaches_all_five_tiers_in_three_seconds_and_is_sized_in_ten(
 }
 
 #[test]
+fn a_step_at_a_low_rate_is_not_taken_for_a_ramp() {
+    for seed in 1..=24 {
+        let story = Story::of(&format!(
+            "seed: {seed}\nduration: 135s\nslo: {{service: api, percentile: 90, latency: 600ms}}
+load: {{points: [[120, 20], [120, 60]]}}
+services: {{api: {{work: 130ms, workers: 2, startup: 5s, replicas: {{initial: 2}}}}}}"
+        ));
+        // Five in the end, one to spare, and two for the backlog.
+        assert!((5..=8).contains(&story.most("api", 120..132)), "seed {seed}{}", story.history());
+    }
+}
+
+#[test]
 fn new_pods_that_join_one_swamped_pod_are_not_reported_as_skew() {
     let story = Story::of(&one_service(
         300,

@@ -1,6 +1,7 @@
 //! What `auto` does, with its defaults, in the situations that have tripped other autoscalers.
 
 mod growing;
+mod headroom;
 mod meshes;
 mod resizing;
 mod safety;

@@ -162,3 +162,18 @@ fn a_limit_that_nothing_shows_is_met_gently_and_remembered() {
     assert!(story.violation_seconds(0..1500) <= 120, "{}", story.history());
     assert!((7..=8).contains(&story.at("api", 400)), "{}", story.history());
 }
+
+#[test]
+fn queues_in_its_callees_are_not_taken_for_a_callers_own() {
+    for (seed, workers) in (1..=3).flat_map(|seed| [(seed, 1), (seed, 2)]) {
+        let story = Story::of(&format!(
+            "seed: {seed}\nduration: 91s\nslo: {{service: front, percentile: 90, latency: 1s}}\nload: {{rps: 50}}
+services:
+  front: {{work: {}ms, cv: 0.5, workers: {workers}, mode: recommend, calls: [{{to: cart}}, {{to: stock}}]}}
+  cart: {{work: 24ms, cv: 0.5, workers: 2, mode: recommend}}
+  stock: {{work: 20ms, cv: 0.5, workers: 1, mode: recommend, replicas: {{initial: 2}}}}",
+            10 * workers
+        ));
+        assert_near(story.capacity("front", 90), 100.0, 0.1);
+    }
+}

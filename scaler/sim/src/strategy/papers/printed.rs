@@ -9,8 +9,9 @@ use meshscale_core::parts::{Prior, regress};
 use meshscale_report::Latencies;
 
 use crate::Scenario;
+use crate::clock::SECOND;
 use crate::strategy::Autoscaler;
-use crate::world::{Delivery, DeploymentView, SECOND, Sender};
+use crate::world::{Delivery, DeploymentView, Sender};
 
 const WINDOW: u32 = 30;
 const CHECK_PERIOD: u32 = 10;

@@ -83,7 +83,7 @@ async fn run(cluster: &ControlPlane, services: usize) -> Result<bool> {
     Ok(rate >= 0.98 * pods as f64
         && cores <= 1.0
         && mebibytes <= 400.0
-        && median < Duration::from_millis(250))
+        && slowest < Duration::from_millis(250))
 }
 
 fn cpu_seconds(process: &Process) -> Result<f64> {
