@@ -27,7 +27,12 @@ pub(super) fn propose(
     let stakes = Stake::all(&of_members, &demand.level, objectives, spare_seconds(objectives));
     let free_at = |member: usize, rate: f64| stakes[member].freedom(now, of_members[member], rate);
     let bound = |member: usize, free: &Choice| stakes[member].within_bounds(of_members[member], free);
-    survey.advance(demand, objectives, |member, rate| bound(member, &free_at(member, rate).0));
+    // Where it only advises, it advises what it would do.
+    let acts = of_members.iter().any(|node| node.advice_only().is_none());
+    survey.advance(demand, objectives, |member, rate| {
+        let (free, _) = free_at(member, rate);
+        if acts { bound(member, &free) } else { free }
+    });
     let (free, reasons): (Vec<Choice>, Vec<Reason>) =
         demand.planned.iter().enumerate().map(|(member, &rate)| free_at(member, rate)).unzip();
     let bounded: Vec<Choice> = free.iter().enumerate().map(|(member, free)| bound(member, free)).collect();

@@ -29,6 +29,17 @@ fn a_burst_is_met_in_advance_only_where_that_is_a_small_part_of_the_bill() {
 }
 
 #[test]
+fn a_recommendation_holds_the_headroom_that_acting_would() {
+    let story = Story::of(
+        "duration: 20m\nslo: {service: api, percentile: 90, latency: 100ms}
+load: {rps: 500, noise: {cv: 0.3, every: 10s}}
+services: {api: {work: 10ms, workers: 1, startup: 45s, mode: recommend, replicas: {initial: 30}}}",
+    );
+    let fewest = (900..1200).map(|second| story.decision("api", second).wanted).min();
+    assert!((Some(8)..=Some(13)).contains(&fewest), "{fewest:?}");
+}
+
+#[test]
 fn an_slo_with_seconds_to_spare_runs_its_pods_nearly_full() {
     let story = Story::of(
         "duration: 30m\nwarmup: 10m\nslo: {service: api, percentile: 90, latency: 9s}\nload: {rps: 80}
