@@ -1,6 +1,6 @@
 //! One workload's numbers, in words.
 
-use meshscale_core::Pause;
+use meshscale_core::{Hold, Pause};
 
 use super::{Detail, State, bounds, latency, rate, shown};
 
@@ -84,6 +84,12 @@ impl Detail {
             (
                 "Schedule",
                 (self.scheduled_floor > 0).then(|| format!("a floor of {} now", self.scheduled_floor)),
+            ),
+            (
+                "Paused",
+                self.pause.map(|scope| {
+                    format!("{}, until the pause ends or `meshscale resume`", Hold::Paused { scope })
+                }),
             ),
             ("On resume", self.on_resume()),
             (

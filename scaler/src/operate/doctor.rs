@@ -12,9 +12,13 @@ pub async fn execute(selection: Selection) -> anyhow::Result<ExitCode> {
         let remote = selection.connect().await?;
         let mut faults: Vec<Fault> = remote.get("/api/v1/faults").await?;
         faults.retain(|fault| fault.namespace.as_ref().is_none_or(|name| selection.covers(&remote, name)));
-        anyhow::Ok(faults)
+        anyhow::Ok((faults, remote))
     };
-    let faults = found.await.unwrap_or_else(|error| {
+    let found = found.await;
+    if let Ok((_, remote)) = &found {
+        selection.require_a_real_place(remote).await?;
+    }
+    let faults = found.map(|(faults, _)| faults).unwrap_or_else(|error| {
         let fix = match status_code(&error) {
             Some(401 | 403) => "ask for that right, or check your kubeconfig's credentials",
             _ => "run `kubectl -n meshscale-system logs -l app.kubernetes.io/name=meshscale`, which names any right that it lacks",

@@ -35,8 +35,8 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
     let remote = args.remote.connect().await?;
     let mut found: Vec<Detail> =
         remote.get(&format!("/api/v1/workloads/{}/{name}", remote.namespace)).await?;
-    // Takes kubectl's `deploy` and `deployments` too.
-    let kind = kind.trim_end_matches('s').to_lowercase();
+    // Takes kubectl's `deploy`, `deployments` and `deployment.apps` too.
+    let kind = kind.split('.').next().unwrap_or_default().trim_end_matches('s').to_lowercase();
     found.retain(|detail| detail.row.workload.kind.to_lowercase().starts_with(&kind));
     let detail = match &found[..] {
         [detail] => detail,

@@ -67,8 +67,9 @@ fn autoscaler(detail: &Detail) -> Value {
     let holding = use_that_holds(detail);
     let percent = holding.or_else(|| use_at_half_capacity(detail)).unwrap_or(USUAL_CPU_PERCENT);
     if holding.is_none() && replicas > min {
+        let stuck = if replicas >= max { ", so the HPA cannot move it" } else { "" };
         eprintln!(
-            "warning: {id}: minReplicas is its present count, {replicas}; lower it once the HPA is tuned"
+            "warning: {id}: minReplicas is its present count, {replicas}{stuck}; lower it once the HPA is tuned"
         );
     }
     if detail.policy.schedule.is_some() {

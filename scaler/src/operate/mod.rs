@@ -12,8 +12,11 @@ mod tunnel;
 use std::io::Write;
 use std::process::ExitCode;
 
+use k8s_openapi::api::core::v1::Namespace;
+
+use crate::connection::within;
 use crate::output::Format;
-use crate::remote::{Remote, RemoteArgs};
+use crate::remote::{Remote, RemoteArgs, TIMEOUT};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -63,6 +66,15 @@ impl Selection {
     fn require_a_place(&self) -> anyhow::Result<()> {
         let is_named = self.all_namespaces || self.remote.namespace.is_some();
         anyhow::ensure!(is_named, "name a namespace with -n, or all with -A");
+        Ok(())
+    }
+
+    /// A typo must not pass for success. A user who may not read Namespaces is let through.
+    async fn require_a_real_place(&self, remote: &Remote) -> anyhow::Result<()> {
+        let (namespaces, name) = (kube::Api::<Namespace>::all(remote.client.clone()), &remote.namespace);
+        let is_real =
+            self.all_namespaces || !matches!(within(TIMEOUT, namespaces.get_opt(name)).await, Ok(None));
+        anyhow::ensure!(is_real, "there is no namespace {name}");
         Ok(())
     }
 

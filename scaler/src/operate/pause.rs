@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use anyhow::ensure;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams, PostParams};
 use meshscale_core::Pause;
@@ -35,14 +34,7 @@ pub async fn pause(Args { selection, shrinking, duration }: Args) -> anyhow::Res
     let until = duration.map(|duration| jiff::Timestamp::now().checked_add(duration)).transpose()?;
     let entry = Entry { scope: if shrinking { Pause::Shrinking } else { Pause::AllChanges }, until };
     let key = if selection.all_namespaces { EVERYWHERE } else { &remote.namespace };
-    if !selection.all_namespaces {
-        // A typo must not pass for a pause. A user who may not read Namespaces can still stop the scaler.
-        let namespaces = kube::Api::<k8s_openapi::api::core::v1::Namespace>::all(remote.client.clone());
-        ensure!(
-            !matches!(within(TIMEOUT, namespaces.get_opt(key)).await, Ok(None)),
-            "there is no namespace {key}"
-        );
-    }
+    selection.require_a_real_place(&remote).await?;
     change(&remote, json!({key: json!(entry).to_string()}), selection.output).await
 }
 

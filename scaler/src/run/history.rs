@@ -75,6 +75,9 @@ impl Past {
                 text,
             });
         }
+        if replicas != replicas_then {
+            self.forget_unwritten(replicas_then, replicas);
+        }
         if replicas != target && (replicas, target) != (replicas_then, target_then) {
             let origin = if decision.advice_only.is_some() { Origin::Advised } else { Origin::Decided };
             self.add_change(Change {
@@ -99,6 +102,15 @@ impl Past {
             self.samples.pop_front();
         }
         self.samples.push_back(Sample { at: now, rate, planned_rate, latency, replicas, target });
+    }
+
+    /// While one write is under way no other is sent, so the other decisions from that count came to nothing.
+    fn forget_unwritten(&mut self, from: u32, to: u32) {
+        let mut is_from_then = true;
+        self.changes.retain(|change| {
+            is_from_then &= change.origin == Origin::Decided && change.from == from;
+            !is_from_then || change.to == to
+        });
     }
 
     fn add_change(&mut self, mut change: Change) {
@@ -162,6 +174,12 @@ mod tests {
         let past = after(None, [(2, 4), (2, 5), (4, 5), (5, 5), (9, 9), (4, 4)]);
         let outside = past.changes.iter().filter(|it| it.origin == Origin::Outside).map(|it| &it.text);
         assert_eq!(outside.collect::<Vec<_>>(), ["Set from 9 to 4 by kubectl", "Set from 5 to 9 by kubectl"]);
+    }
+
+    #[test]
+    fn a_decision_that_a_slow_write_overtook_is_not_listed() {
+        let past = after(None, [(4, 10), (4, 5), (10, 11), (11, 11)]);
+        assert_eq!(past.changes.iter().map(|it| (it.from, it.to)).collect::<Vec<_>>(), [(10, 11), (4, 10)]);
     }
 
     #[test]

@@ -51,13 +51,14 @@ impl Correction {
     }
 
     /// How much one window's log latency scatters, given how many of its requests lie past the percentile.
-    pub fn noise(&self, queue_share: f64, tail_requests: f64) -> f64 {
+    /// Until windows show otherwise, the queueing is taken to vary between them by the share `drift`.
+    pub fn noise(&self, queue_share: f64, tail_requests: f64, drift: f64) -> f64 {
         let scale = (self.scatter.0 + ASSUMED_WINDOWS) / (self.scatter.1 + ASSUMED_WINDOWS);
-        (scale * assumed_variance(queue_share, tail_requests)).sqrt()
+        (scale * assumed_variance(queue_share, tail_requests, drift)).sqrt()
     }
 
-    pub fn add(&mut self, queue_share: f64, error: f64, tail_requests: f64) {
-        let (belief, noise) = (self.at(queue_share), self.noise(queue_share, tail_requests));
+    pub fn add(&mut self, queue_share: f64, error: f64, tail_requests: f64, drift: f64) {
+        let (belief, noise) = (self.at(queue_share), self.noise(queue_share, tail_requests, drift));
         let surprise = (error - belief.mean) / noise.hypot(belief.deviation);
         if surprise.abs() < 3.0 || self.surprises.last().is_some_and(|last| last * surprise < 0.0) {
             self.surprises.clear();
@@ -72,7 +73,7 @@ impl Correction {
             // Only the upper side breaks the SLO, and it is the longer one.
             let above = surprise.clamp(0.0, 4.0) * noise;
             let keep = 1.0 - 1.0 / SCATTER_MEMORY;
-            let squared = 2.0 * above * above / assumed_variance(queue_share, tail_requests);
+            let squared = 2.0 * above * above / assumed_variance(queue_share, tail_requests, drift);
             self.scatter = (self.scatter.0 * keep + squared, self.scatter.1 * keep + 1.0);
             error = belief.mean + surprise.clamp(-4.0, 4.0) * noise.hypot(belief.deviation);
         }
@@ -90,6 +91,6 @@ impl Correction {
 }
 
 /// Sampling of the percentile, the drift of the queues, and a little of everything else.
-fn assumed_variance(queue_share: f64, tail_requests: f64) -> f64 {
-    0.25f64.powi(2) / (tail_requests + 0.5) + (0.22 * queue_share).powi(2) + 0.015f64.powi(2)
+fn assumed_variance(queue_share: f64, tail_requests: f64, drift: f64) -> f64 {
+    0.25f64.powi(2) / (tail_requests + 0.5) + (drift * queue_share).powi(2) + 0.015f64.powi(2)
 }

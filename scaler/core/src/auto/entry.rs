@@ -6,7 +6,7 @@ use statrs::distribution::{ContinuousCDF, Normal};
 use super::application::Application;
 use super::correction::Correction;
 use super::demand::Demand;
-use super::objective::{Objective, Waits};
+use super::objective::{Objective, QUEUE_DRIFT, Waits};
 use super::tail::{Tail, own_delay};
 use crate::Slo;
 use crate::graph::Node;
@@ -139,7 +139,12 @@ impl Entry {
             (window.log_latency / f64::from(window.rounds), window.queue_share / f64::from(window.rounds));
         let expected = (log_latency + self.correction.at(queue_share).mean).exp();
         if corrects {
-            self.correction.add(queue_share, observed.ln() - log_latency, objective.tail_requests);
+            self.correction.add(
+                queue_share,
+                observed.ln() - log_latency,
+                objective.tail_requests,
+                QUEUE_DRIFT,
+            );
         }
         let is_unexplained =
             observed > objective.target && expected < objective.target && !self.is_unattainable;

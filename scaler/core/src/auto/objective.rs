@@ -4,6 +4,7 @@ use super::correction::Correction;
 
 /// The variance of a wait over its squared mean.
 const WAIT_VARIANCE: f64 = 1.5;
+pub(super) const QUEUE_DRIFT: f64 = 0.22;
 /// Makes a logistic curve match a normal one, but for its heavier tail.
 const LOGISTIC_SCALE: f64 = 1.7;
 
@@ -59,7 +60,8 @@ impl Objective {
     pub fn risk(&self, waits: Waits) -> f64 {
         let (latency, queue_share) = self.modelled(waits);
         let belief = self.correction.at(queue_share);
-        let scatter = self.correction.noise(queue_share, self.tail_requests).hypot(belief.deviation);
+        let scatter =
+            self.correction.noise(queue_share, self.tail_requests, QUEUE_DRIFT).hypot(belief.deviation);
         let gap = (latency / self.target).ln() + belief.mean;
         if gap < 0.0 { 1.0 / (1.0 + (-LOGISTIC_SCALE * gap / scatter).exp()) } else { 0.5 + 2.0 * gap }
     }

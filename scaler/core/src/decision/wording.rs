@@ -61,8 +61,8 @@ impl Display for Hold {
                 return write!(out, "its caller {caller} is failing or overloaded, so its load will return");
             }
             Self::IncompleteData => "its data is stale, or does not fill a window yet",
-            Self::Overloaded => "it is overloaded",
-            Self::Failing => "its requests are failing",
+            Self::Overloaded => "it does not shrink while overloaded",
+            Self::Failing => "it does not shrink while its requests are failing",
             Self::RollingOut => "it is rolling out",
             Self::BrokenPolicy => "its annotations have an error",
             Self::Drained => "its traffic has moved to another version, and may be rolled back",

@@ -207,7 +207,7 @@ fn check_place(place: Place) -> Result<(), Fault> {
 fn unknown_key(key: &str) -> Fault {
     let name = key.rsplit(['/', '.']).next().unwrap_or(key);
     let fix = match nearest(name, NAMES.into_iter()) {
-        Some(name) => format!("write {DOMAIN}/{name}"),
+        Some(name) => format!("rename it to {DOMAIN}/{name}"),
         None => format!("remove it, or write {DOMAIN}/ and one of {}", NAMES.join(", ")),
     };
     Fault::new(format!("{} is not a key that meshscale knows", quoted(key)), fix)

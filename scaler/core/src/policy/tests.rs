@@ -83,8 +83,8 @@ fn a_bad_value_is_refused_with_its_cause_and_fix() {
         ("schedule", "mon 09:00-09:00 = 4; tz = UTC", "not days, times and a count"),
         ("schedule", "mon 09:00-17:00 = 4", "one time zone"),
         ("schedule", "daily 09:00-17:00 = 4; tz = Berlin", "not a time zone"),
-        ("maxReplicas", "4", "write meshscale.dev/max-replicas"),
-        ("sla", "p90 < 1s", "write meshscale.dev/slo"),
+        ("maxReplicas", "4", "rename it to meshscale.dev/max-replicas"),
+        ("sla", "p90 < 1s", "rename it to meshscale.dev/slo"),
         ("colour", "red", "one of slo, mode"),
     ] {
         let mut annotations = read(Place::Workload, &[(name, value)]);
@@ -102,7 +102,7 @@ fn a_slip_in_the_prefix_is_caught_and_other_keys_are_left_alone() {
         let mut annotations = Annotations::default();
         annotations.read(Place::Workload, [(key, SLO.1), ("sidecar.istio.io/inject", "x"), ("slo", "x")]);
         let fixes: Vec<_> = annotations.problems.iter().map(|problem| &problem.fix).collect();
-        assert_eq!(fixes, ["write meshscale.dev/slo"], "{key}");
+        assert_eq!(fixes, ["rename it to meshscale.dev/slo"], "{key}");
     }
 }
 

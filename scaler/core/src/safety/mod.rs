@@ -137,7 +137,9 @@ fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
     allowed.at_least(guard.writers.floor_set_by_hand().min(replicas), Hold::ScaledUpByHand);
     allowed.at_least(workload.scheduled_floor, Hold::Schedule);
     allowed.at_least(*bounds.start(), Hold::MinReplicas);
-    allowed.at_most(*bounds.end(), Hold::MaxReplicas);
+    // A floor that the bound only trims is still the reason for the count.
+    let floor = allowed.hold.clone().filter(|_| node.proposal.wanted < *bounds.end());
+    allowed.at_most(*bounds.end(), floor.unwrap_or(Hold::MaxReplicas));
 
     // These outrank the bounds.
     allowed.at_least(workload.disruption_floor.min(replicas), Hold::DisruptionBudget);

@@ -22,6 +22,7 @@ const UNTHROTTLED: f64 = 0.6;
 const TAIL: f64 = 1.3;
 /// At 1.7 a logistic curve matches a normal one. Backlogs give the latency of windows a longer tail.
 const LOGISTIC_SCALE: f64 = 1.38;
+const STALL_DRIFT: f64 = 0.25;
 const WINDOW_ROUNDS: u32 = SLO_WINDOW.as_secs() as u32;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -165,14 +166,15 @@ impl Tower {
         };
         let tail_requests = recent.successes as f64 * (1.0 - slo.quantile());
         let (latency, share) = modelled(self.action);
-        self.correction.add(share, (observed / target).ln() - latency, tail_requests);
+        self.correction.add(share, (observed / target).ln() - latency, tail_requests, STALL_DRIFT);
 
         let used: f64 = members.iter().map(|member| member.pods * member.appetite.mean).sum();
         let price = price_of(entry.workload.policy.priority) * used;
         let cost = |action: [usize; 2]| {
             let (latency, share) = modelled(action);
             let belief = self.correction.at(share);
-            let (gap, scatter) = (latency + belief.mean, self.correction.noise(share, tail_requests));
+            let (gap, scatter) =
+                (latency + belief.mean, self.correction.noise(share, tail_requests, STALL_DRIFT));
             let odds = (-LOGISTIC_SCALE * gap / scatter.hypot(belief.deviation)).exp();
             let risk = if gap < 0.0 { 1.0 / (1.0 + odds) } else { 0.5 + 2.0 * gap };
             clusters[0][action[0]].cores + clusters[1][action[1]].cores + price * risk

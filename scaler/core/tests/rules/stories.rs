@@ -57,6 +57,9 @@ fn one_slo_sizes_the_services_behind_it_after_a_full_window_and_then_writes_noth
 fn each_floor_stops_a_shrink_and_is_named() {
     assert_front_stops_at(5, Hold::MinReplicas, |it| it.policy.min_replicas = Some(5));
     assert_front_stops_at(14, Hold::Schedule, |it| it.scheduled_floor = 14);
+    assert_front_stops_at(14, Hold::Schedule, |it| {
+        (it.scheduled_floor, it.policy.max_replicas) = (20, Some(14))
+    });
     assert_front_stops_at(7, Hold::DisruptionBudget, |it| it.disruption_floor = 7);
     assert_front_stops_at(12, Hold::RollingOut, |it| it.is_rolling_out = true);
     assert_front_stops_at(12, Hold::BrokenPolicy, |it| it.policy_is_broken = true);

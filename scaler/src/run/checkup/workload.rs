@@ -93,7 +93,7 @@ fn remedy(finding: &Finding) -> (FaultKind, &'static str) {
             (FaultKind::Skew, "check for session affinity or consistent hashing in its DestinationRule")
         }
         Finding::SlowCallee { .. } => {
-            (FaultKind::SlowCallee, "run meshscale explain on that service, and let meshscale manage it")
+            (FaultKind::SlowCallee, "run meshscale explain on that service, and set its mode if it has none")
         }
         Finding::UnseenDownstream => {
             (FaultKind::DelayOutsideMesh, "look at what it calls over plain TCP, such as a database")

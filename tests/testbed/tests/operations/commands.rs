@@ -107,9 +107,10 @@ async fn a_pause_outlasts_its_leader_and_schedules_budgets_and_pins_set_the_coun
         );
     }
     assert!(operator.tries("meshscale pause").await?.starts_with("1 error: name a namespace"));
-    assert!(
-        operator.tries("meshscale pause -n defualt").await?.starts_with("1 error: there is no namespace")
-    );
+    for command in ["pause", "doctor"] {
+        let said = operator.tries(&format!("meshscale {command} -n defualt")).await?;
+        assert!(said.starts_with("1 error: there is no namespace"), "{said}");
+    }
     assert_eq!(
         operator.runs("meshscale pause -n default").await?,
         "All changes are paused in default until resumed.\n"
@@ -122,6 +123,7 @@ async fn a_pause_outlasts_its_leader_and_schedules_budgets_and_pins_set_the_coun
         "web: Paused",
         "Keeping 1 replica:",
         "each with 1 core\n",
+        "Paused         all changes are paused",
         "On resume      its schedule raises it to 3",
     ];
     operator.sees("meshscale explain web", &facts).await?;

@@ -66,7 +66,7 @@ pub async fn plant(cluster: &ControlPlane, doctor: &Doctor, reports_port: u16) -
         ("crashing", "default/crashing: 1 of its pods crash"),
         ("unschedulable", "default/homeless: no node has room for 1"),
         ("not-opted-in", "default/store: a stateful workload must opt in itself"),
-        ("bad-annotation", "; write meshscale.dev/max-replicas"),
+        ("bad-annotation", "; rename it to meshscale.dev/max-replicas"),
         ("rival-scaler", "deployment shared meshscale.dev/min-replicas=3 meshscale.dev/max-replicas=9"),
         ("rival-scaler", "would widen its bounds to 1 and 100"),
         ("rival-scaler", "to let meshscale act, delete ScaledObject queue"),
