@@ -85,12 +85,7 @@ impl Detail {
                 "Schedule",
                 (self.scheduled_floor > 0).then(|| format!("a floor of {} now", self.scheduled_floor)),
             ),
-            (
-                "Paused",
-                self.pause.map(|scope| {
-                    format!("{}, until the pause ends or `meshscale resume`", Hold::Paused { scope })
-                }),
-            ),
+            ("Paused", self.pause.map(|scope| Hold::Paused { scope }.to_string())),
             ("On resume", self.on_resume()),
             (
                 "Held back",

@@ -91,7 +91,9 @@ fn size_of(group: &[usize], choices: &[Choice], counts: &[u32], objectives: &[Ob
     });
     let late = low.midpoint(high).max(1.02);
     let risk = risk_at(late * (1.0 - NEAR)).clamp(1e-4, 0.2);
-    let cores = group.iter().map(|&member| choices[member].cores_per_pod * f64::from(counts[member])).sum();
+    // One that is scaled to zero counts as a pod, since bills are taken as multiples of this.
+    let cores =
+        group.iter().map(|&member| choices[member].cores_per_pod * f64::from(counts[member].max(1))).sum();
     Size {
         cores,
         late_at: load * late,
