@@ -21,6 +21,8 @@ const CHANGED: Field = Field { shift: 44, bits: 20 };
 const TICK: Micros = 64;
 /// A longer period is really a negative one: another worker read its clock later, but wrote first.
 const LONGEST_PERIOD: Micros = 64_000_000;
+/// From this length on, a period is checked against [`Gauge::LAST_LULL`].
+const LULL: Micros = 250_000;
 
 impl Field {
     fn of(self, word: u64) -> u64 {
@@ -44,10 +46,13 @@ pub struct Gauge(u8);
 impl Gauge {
     const OCCUPANCY: Self = Self(0);
     pub(crate) const LAST_CALL: Self = Self(1);
-    pub const COUNT: usize = 2 + GROUP_WORDS as usize;
+    /// The tick at which a long period was last closed. Two workers that close one together both add its
+    /// length, and the time that results could pass for the start of another.
+    const LAST_LULL: Self = Self(2);
+    pub const COUNT: usize = 3 + GROUP_WORDS as usize;
 
     pub(crate) fn group_word(word: u8) -> Self {
-        Self((word % GROUP_WORDS).saturating_add(2))
+        Self((word % GROUP_WORDS).saturating_add(3))
     }
 
     /// Below [`Self::COUNT`].
@@ -131,23 +136,30 @@ pub(crate) enum Change {
 #[must_use]
 pub(crate) struct Period {
     pub(crate) occupancy: Occupancy,
+    pub(crate) micros: Micros,
+    /// What takes [`CHANGED`] to the present.
     ticks: u64,
 }
 
 impl Period {
     #[inline]
-    pub(crate) fn until(gauges: &impl Gauges, now: Micros) -> Self {
-        let word = gauges.get(Gauge::OCCUPANCY);
+    pub(crate) fn until(gauges: &mut impl Gauges, now: Micros) -> Self {
+        let (word, tick) = (gauges.get(Gauge::OCCUPANCY), now / TICK);
         let waiting = (LONE_CALLS.of(word) as u32).saturating_add_signed(GROUPS.signed(word) as i32);
-        Self {
-            occupancy: Occupancy { in_hand: IN_HAND.of(word) as u32, waiting },
-            ticks: CHANGED.of((now / TICK).wrapping_sub(CHANGED.of(word)) << CHANGED.shift),
+        let occupancy = Occupancy { in_hand: IN_HAND.of(word) as u32, waiting };
+        let gap = tick.wrapping_sub(CHANGED.of(word)) << CHANGED.shift;
+        let (ticks, ahead) = (CHANGED.of(gap), CHANGED.of(gap.wrapping_neg()));
+        let micros = ticks.saturating_mul(TICK);
+        if micros < LULL {
+            return Self { occupancy, micros, ticks };
         }
-    }
-
-    #[inline]
-    pub(crate) fn micros(&self) -> Micros {
-        Some(self.ticks.saturating_mul(TICK)).filter(|&micros| micros <= LONGEST_PERIOD).unwrap_or(0)
+        // A worker that was held up must not turn the time back, or others would count it twice.
+        if ahead.saturating_mul(TICK) < LULL && occupancy.in_hand > 0 {
+            return Self { occupancy, micros: 0, ticks: 0 };
+        }
+        let since_lull = tick.saturating_sub(gauges.get(Gauge::LAST_LULL)).saturating_mul(TICK);
+        gauges.set(Gauge::LAST_LULL, tick);
+        Self { occupancy, micros: if micros > LONGEST_PERIOD { 0 } else { micros.min(since_lull) }, ticks }
     }
 
     /// Starts the next period. If two workers close the same one, the next is shorter by as much.
@@ -169,7 +181,7 @@ mod tests {
 
     fn step(gauges: &mut LocalGauges, now: Micros, change: Change) -> (u32, u32, Micros) {
         let period = Period::until(gauges, now);
-        let seen = (period.occupancy.in_hand, period.occupancy.waiting, period.micros());
+        let seen = (period.occupancy.in_hand, period.occupancy.waiting, period.micros);
         period.close(gauges, change);
         seen
     }
@@ -189,10 +201,21 @@ mod tests {
     fn two_workers_that_close_one_period_count_its_time_once_in_the_end() {
         let gauges = &mut LocalGauges::default();
         let [first, second] = [6_400, 6_400].map(|now| Period::until(gauges, now));
-        let counted = first.micros() + second.micros();
+        let counted = first.micros + second.micros;
         first.close(gauges, Change::InHand(1));
         second.close(gauges, Change::InHand(1));
         assert_eq!(step(gauges, 64_000, Change::None), (2, 0, 64_000 - counted));
         assert_eq!(step(gauges, 63_000, Change::None).2, 0, "a clock read earlier gives no period");
+        assert_eq!(step(gauges, 64_640, Change::None).2, 640, "nor does it lengthen the next");
+    }
+
+    #[test]
+    fn two_workers_that_end_a_lull_together_invent_no_time() {
+        for lull in (1..200).map(|steps| steps * 640_000) {
+            let gauges = &mut LocalGauges::default();
+            let periods = [lull, lull].map(|now| Period::until(gauges, now));
+            periods.into_iter().for_each(|period| period.close(gauges, Change::InHand(1)));
+            assert!(step(gauges, lull + 640, Change::None).2 < LULL, "after {lull} µs");
+        }
     }
 }

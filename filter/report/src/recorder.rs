@@ -218,9 +218,9 @@ impl Recorder {
         }
     }
 
-    fn period_until(&mut self, gauges: &impl Gauges, now: Micros) -> Period {
+    fn period_until(&mut self, gauges: &mut impl Gauges, now: Micros) -> Period {
         let period = Period::until(gauges, now);
-        let (occupancy, lasted) = (period.occupancy, period.micros());
+        let (occupancy, lasted) = (period.occupancy, period.micros);
         self.by_own_depth.add_dwell(occupancy.own_depth(), lasted);
         self.by_requests_in_hand.add_dwell(occupancy.in_hand, lasted);
         self.peak_waiting = self.peak_waiting.max(occupancy.waiting.min(occupancy.in_hand));
