@@ -20,6 +20,7 @@ pub mod plan;
 pub mod report;
 mod scenario;
 mod score;
+mod scoreboard;
 mod sheet;
 mod simulation;
 mod strategy;

@@ -3,7 +3,8 @@
 use meshscale_core::Decision;
 
 use crate::clock::SECOND;
-use crate::score::{Point, Score, Usage};
+use crate::score::{Point, Score};
+use crate::scoreboard::Usage;
 use crate::strategy::Autoscaler;
 use crate::world::{DeploymentView, PERIOD, World};
 use crate::{Scenario, Setup};

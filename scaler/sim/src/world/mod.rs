@@ -17,7 +17,7 @@ use slab::Slab;
 
 use crate::clock::{Instant, SECOND, micros};
 use crate::scenario::Scenario;
-use crate::score::Scoreboard;
+use crate::scoreboard::Scoreboard;
 use crate::{Random, Stream};
 pub(crate) use cfs::{CpuCounters, PERIOD};
 pub(crate) use containers::{ContainerView, Resize};
