@@ -4,6 +4,8 @@ use kube::api::ObjectMeta;
 
 /// The name under which the scaler writes to the API server.
 pub const FIELD_MANAGER: &str = "meshscale";
+/// The container that Istio injects.
+pub const PROXY_CONTAINER: &str = "istio-proxy";
 
 /// The Lease's annotation in which commands such as `status` find the leader's API.
 pub const HTTP_ADDRESS: &str = "meshscale.dev/http-address";

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use meshscale_core::{Pause, Time};
 use serde::{Deserialize, Serialize};
 
+use crate::insight::{PauseSource, Paused};
 use crate::watch::to_time;
 
 /// The key for every namespace. No namespace can have this name.
@@ -14,6 +15,13 @@ pub const EVERYWHERE: &str = "_all";
 pub struct Entry {
     pub scope: Pause,
     pub until: Option<jiff::Timestamp>,
+}
+
+impl Entry {
+    pub fn under(self, key: &str) -> Paused {
+        let source = if key == EVERYWHERE { PauseSource::Everywhere } else { PauseSource::Namespace };
+        Paused { scope: self.scope, source, until: self.until }
+    }
 }
 
 /// By namespace.
@@ -36,7 +44,12 @@ impl Pauses {
     }
 
     pub fn of(&self, namespace: &str) -> Option<Pause> {
-        [namespace, EVERYWHERE].into_iter().filter_map(|key| Some(self.0.get(key)?.scope)).max()
+        self.on(namespace).map(|pause| pause.scope).max()
+    }
+
+    /// Its own, and the one on every namespace.
+    pub fn on(&self, namespace: &str) -> impl Iterator<Item = Paused> {
+        [namespace, EVERYWHERE].into_iter().filter_map(|key| Some(self.0.get(key)?.under(key)))
     }
 }
 

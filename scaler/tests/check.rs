@@ -73,6 +73,17 @@ fn each_error_has_its_line_and_fix() {
 }
 
 #[test]
+fn a_list_of_errors_that_is_cut_short_says_so() {
+    for (keys, listed, is_cut_short) in [(15, 15, false), (17, 16, true)] {
+        let keys: String = (0..keys).map(|index| format!("meshscale.dev/k{index}: x, ")).collect();
+        let manifest = format!("{{kind: Namespace, metadata: {{name: shop, annotations: {{{keys}}}}}}}");
+        let message = String::from_utf8(check(&[], manifest.as_bytes()).stderr).unwrap();
+        assert_eq!(message.matches(": error: ").count(), listed);
+        assert_eq!(message.contains("<stdin>:1: note: Namespace/shop: stopped at 16 errors"), is_cut_short);
+    }
+}
+
+#[test]
 fn a_file_reads_alike_however_it_was_saved() {
     let utf16 = format!("\u{feff}{SHOP}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let saved = [format!("\u{feff}{SHOP}").into_bytes(), SHOP.replace('\n', "\r\n").into_bytes(), utf16];
@@ -156,6 +167,9 @@ fn other_peoples_manifests_pass() {
     for name in ["manifests/bookinfo.yaml", "manifests/online-boutique.yaml", "istio/crds-1.30.3.yaml"] {
         let text = std::fs::read_to_string(format!("{reference}/{name}")).unwrap();
         let objects = text.lines().filter(|line| line.starts_with("kind:")).count();
-        assert_eq!(findings(text.as_bytes()), json!({"objects": objects, "annotated": 0, "errors": []}));
+        assert_eq!(
+            findings(text.as_bytes()),
+            json!({"objects": objects, "annotated": 0, "errors": [], "notes": []})
+        );
     }
 }

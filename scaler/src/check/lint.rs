@@ -4,6 +4,10 @@ use meshscale_core::policy::{Annotations, Place, is_ours};
 use serde::Serialize;
 
 use super::yaml::{self, Entry, Node};
+use crate::names::PROXY_CONTAINER;
+
+/// The parser gives no more than this for the keys in one place of an object.
+const MOST_PROBLEMS: usize = 16;
 
 #[derive(Serialize)]
 pub struct Finding {
@@ -22,6 +26,8 @@ pub struct Findings {
     /// Objects with at least one of meshscale's annotations.
     pub annotated: usize,
     pub errors: Vec<Finding>,
+    /// Where `errors` may be incomplete.
+    pub notes: Vec<String>,
 }
 
 impl Findings {
@@ -105,6 +111,11 @@ impl Findings {
             if !containers.is_empty() {
                 annotations.check_containers(&containers, has_another_injector(object));
             }
+            if annotations.problems.len() == MOST_PROBLEMS {
+                self.notes.push(format!(
+                    "{file}:{line}: note: {name}: stopped at {MOST_PROBLEMS} errors; fix them, and check again for more"
+                ));
+            }
             for problem in annotations.problems {
                 // An overlong key is cut short in its problem.
                 let named = entries.iter().filter(|entry| entry.key.starts_with(&problem.key));
@@ -127,8 +138,8 @@ fn containers_of(object: &Node) -> Vec<&str> {
     let spec = object.at(&["spec", "template", "spec"]);
     let all = ["containers", "initContainers"].into_iter().flat_map(|list| spec.at(&[list]).items());
     let mut names: Vec<_> = all.filter_map(|container| container.at(&["name"]).text()).collect();
-    if !names.is_empty() && !names.contains(&"istio-proxy") {
-        names.push("istio-proxy");
+    if !names.is_empty() && !names.contains(&PROXY_CONTAINER) {
+        names.push(PROXY_CONTAINER);
     }
     names
 }

@@ -60,12 +60,14 @@ fn lint_path(findings: &mut Findings, path: &Path) {
 }
 
 fn print_text(findings: &Findings) -> io::Result<()> {
+    let printable = |text: &str| text.replace(char::is_control, "\u{fffd}");
     for Finding { file, line, object, key, cause, fix } in &findings.errors {
         let line = line.map(|line| format!(":{line}")).unwrap_or_default();
         let subject: String = object.iter().chain(key).map(|part| format!("{part}: ")).collect();
-        let message = format!("{file}{line}: error: {subject}{cause}").replace(char::is_control, "\u{fffd}");
+        let message = printable(&format!("{file}{line}: error: {subject}{cause}"));
         writeln!(io::stderr(), "{message}\n  fix: {fix}")?;
     }
+    findings.notes.iter().try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?;
     let counted = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let (objects, errors) = (counted(findings.objects, "object"), counted(findings.errors.len(), "error"));
     writeln!(io::stdout(), "{objects}, {} annotated, {errors}", findings.annotated)

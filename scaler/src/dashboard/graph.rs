@@ -115,7 +115,7 @@ fn node(row: &Row, index: usize, (x, y): (f64, f64), size: &Size) -> Markup {
 
 /// What the filter looks through.
 pub fn words(row: &Row) -> String {
-    format!("{} {} {}", row.workload, row.state, Tone::of(row).meaning).to_lowercase()
+    format!("{} {} {}", row.workload, row.states(), Tone::of(row).meaning).to_lowercase()
 }
 
 /// Drawn once on a page, for all of its graphs.

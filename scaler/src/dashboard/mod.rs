@@ -61,7 +61,7 @@ impl Tone {
 
 fn badge(row: &Row) -> Markup {
     let tone = Tone::of(row);
-    html! { span class={ "badge " (tone.class) } { (tone.mark) " " (row.state) } }
+    html! { span class={ "badge " (tone.class) } { (tone.mark) " " (row.states()) } }
 }
 
 /// `key` tells a link from the others to the same workload, so that it keeps the focus through a refresh.
@@ -117,7 +117,7 @@ mod tests {
         let row = |index| {
             let row = serde_json::json!({
                 "workload": id(index), "mode": "auto", "slos": [], "ready": 1, "replicas": 1, "target": 1,
-                "state": "Failing", "trouble": "<img>", "callees": [id(index + 1), id(index + 7)],
+                "state": "Failing", "trouble": "<img>", "pauses": [], "callees": [id(index + 1), id(index + 7)],
             });
             serde_json::from_value(row).unwrap()
         };

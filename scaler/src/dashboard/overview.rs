@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use meshscale_core::Time;
 
 use super::{Tone, badge, graph, layout, link, page};
-use crate::insight::{COLUMNS, Row, estimate};
+use crate::insight::{COLUMNS, Row, estimate, pauses};
 
 const SHOWN_TROUBLES: usize = 8;
 
@@ -19,6 +19,7 @@ pub fn overview(now: Time, rows: &[Row]) -> Markup {
             li class=(if count > 0 { tone.class } else { "faint" }) { b { (count) } " " (tone.mark) " " (tone.meaning) }
         } }
         @if let Some(estimate) = estimate(rows) { p.estimate { (estimate) } }
+        @for sentence in pauses(rows) { p.busy { (sentence) } }
         (troubles(rows))
         h2 { "Calls" }
         (applications(rows))

@@ -1,8 +1,8 @@
 //! One workload's numbers, in words.
 
-use meshscale_core::{Hold, Pause};
+use meshscale_core::Pause;
 
-use super::{Detail, State, bounds, latency, rate, shown};
+use super::{Detail, State, bounds, latency, pauses, rate, shown};
 
 const MAX_LISTED: usize = 8;
 
@@ -54,7 +54,13 @@ impl Detail {
                 }),
             ),
             ("Service power", power),
-            ("Load", self.row.rate.map(|load| format!("{} over the last ten seconds", rate(load)))),
+            (
+                "Load",
+                self.row.rate.map(|load| {
+                    let now = evidence.rate.map(|now| format!(", and {} this second", rate(now)));
+                    format!("{} over the last ten seconds{}", rate(load), now.unwrap_or_default())
+                }),
+            ),
             (
                 "Forecast",
                 evidence.planned_rate.map(|load| {
@@ -85,21 +91,16 @@ impl Detail {
                 "Schedule",
                 (self.scheduled_floor > 0).then(|| format!("a floor of {} now", self.scheduled_floor)),
             ),
-            ("Paused", self.pause.map(|scope| Hold::Paused { scope }.to_string())),
-            ("On resume", self.on_resume()),
-            (
-                "Held back",
-                self.decision
-                    .hold
-                    .as_ref()
-                    .map(|hold| format!("wanted {}, but {hold}", self.decision.wanted)),
-            ),
         ];
         let known = known.into_iter().filter_map(|(name, text)| Some((name, text?)));
         let containers = evidence.containers.iter().take(MAX_LISTED).map(|it| ("Container", it.to_string()));
         let resize = self.decision.resizes.iter().take(1).flat_map(|resize| &resize.changes);
         let verb = if self.decision.advice_only.is_some() { "Would resize" } else { "Resizing" };
-        slos.chain(served)
+        let paused = pauses([&self.row]).into_iter().map(|sentence| ("Paused", sentence));
+        paused
+            .chain(self.on_resume().map(|change| ("On resume", change)))
+            .chain(slos)
+            .chain(served)
             .chain(known)
             .chain(containers)
             .chain(resize.take(MAX_LISTED).map(|change| (verb, change.to_string())))
@@ -116,7 +117,7 @@ impl Detail {
         let floors =
             [(self.scheduled_floor, "its schedule"), (self.policy.min_replicas.unwrap_or(0), "min-replicas")];
         let (floor, source) = floors.into_iter().max()?;
-        match self.pause? {
+        match self.row.pauses.iter().map(|pause| pause.scope).max()? {
             Pause::AllChanges if floor.min(max) > replicas => {
                 Some(format!("{source} raises it to {}", floor.min(max)))
             }

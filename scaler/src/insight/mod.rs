@@ -2,13 +2,17 @@
 
 mod facts;
 mod fault;
+mod paused;
 mod units;
 
-use meshscale_core::{Decision, Finding, Hold, Mode, Pause, Policy, Reason, Slo, Time, WorkloadId};
+use std::collections::BTreeSet;
+
+use meshscale_core::{Decision, Finding, Hold, Mode, Policy, Reason, Slo, Time, WorkloadId};
 use serde::{Deserialize, Serialize};
 
 pub use self::fault::{Fault, FaultKind};
-pub use self::units::{clock, latency, rate, timestamp};
+pub use self::paused::{PauseSource, Paused};
+pub use self::units::{clock, latency, latency_over, rate, timestamp};
 use self::units::{shown, span};
 
 /// One workload at a glance. Times are in seconds, and rates in requests a second.
@@ -30,6 +34,8 @@ pub struct Row {
     pub state: State,
     /// What is wrong, if it needs an operator.
     pub trouble: Option<String>,
+    /// Those in force on it, whatever its state.
+    pub pauses: Vec<Paused>,
     /// For a workload that is only advised.
     pub estimated_saving: Option<Saving>,
     pub callees: Vec<WorkloadId>,
@@ -79,7 +85,6 @@ pub struct Detail {
     pub policy: Policy,
     /// What its `schedule` sets now.
     pub scheduled_floor: u32,
-    pub pause: Option<Pause>,
     pub decision: Decision,
     pub problems: Vec<String>,
     /// The SLOs of the workloads that call it, directly or not.
@@ -138,9 +143,21 @@ impl Row {
             shown(self.rate, rate),
             format!("{}/{}", self.ready, self.replicas),
             self.target.to_string(),
-            self.state.to_string(),
+            self.states(),
         ]
     }
+
+    /// Trouble outranks a pause but must not hide it, since the pause may be why the trouble lasts.
+    pub fn states(&self) -> String {
+        let hides_a_pause = self.state != State::Paused && !self.pauses.is_empty();
+        format!("{}{}", self.state, if hides_a_pause { ",Paused" } else { "" })
+    }
+}
+
+/// A sentence for each pause that holds any of them.
+pub fn pauses<'a>(rows: impl IntoIterator<Item = &'a Row>) -> BTreeSet<String> {
+    let of = |row: &'a Row| row.pauses.iter().map(|pause| pause.sentence(&row.workload.namespace));
+    rows.into_iter().flat_map(of).collect()
 }
 
 /// What following all advice would do, if there is any.

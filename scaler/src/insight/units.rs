@@ -1,5 +1,7 @@
 //! Latencies, rates and times, as operators read them.
 
+use std::time::Duration;
+
 use meshscale_core::Time;
 
 pub fn latency(seconds: f64) -> String {
@@ -9,6 +11,13 @@ pub fn latency(seconds: f64) -> String {
         millis @ ..1000.0 => format!("{millis:.0}ms"),
         _ => format!("{seconds:.1}s"),
     }
+}
+
+/// A latency that misses its target, rounded up so that it never reads as the target.
+pub fn latency_over(seconds: f64, target: Duration) -> String {
+    let micros = ((seconds * 1e6).round() as u64).max(target.as_micros() as u64 + 1);
+    let step = if micros < 10_000 { 100 } else { 1_000 };
+    format!("{:?}", Duration::from_micros(micros.div_ceil(step).saturating_mul(step)))
 }
 
 pub fn rate(rate: f64) -> String {
@@ -33,4 +42,13 @@ pub fn timestamp(time: Time) -> jiff::Timestamp {
 
 pub fn shown(value: Option<f64>, format: impl Fn(f64) -> String) -> String {
     value.map_or_else(|| "-".into(), format)
+}
+
+#[test]
+fn a_missed_target_is_plainly_missed() {
+    for (seconds, target_ms, text) in
+        [(0.250_000_1, 250, "251ms"), (0.251, 250, "251ms"), (1.02, 1_000, "1.02s"), (0.005_01, 5, "5.1ms")]
+    {
+        assert_eq!(latency_over(seconds, Duration::from_millis(target_ms)), text);
+    }
 }

@@ -4,7 +4,7 @@ use anyhow::{bail, ensure};
 use k8s_openapi::api::core::v1::Event;
 use kube::Api;
 use kube::api::ListParams;
-use meshscale_core::Time;
+use meshscale_core::{Decision, Time};
 
 use super::say;
 use crate::connection::within;
@@ -52,10 +52,9 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         return print_json(detail);
     }
     let id = &detail.row.workload;
-    say(format!("{} {id}: {}", id.kind, detail.row.state))?;
-    say(format!("{}.\n", detail.decision))?;
-    let trouble = detail.further_trouble().map(|text| ("Trouble", text.into()));
-    for (name, fact) in trouble.into_iter().chain(detail.facts()) {
+    say(format!("{} {id}: {}", id.kind, detail.row.states()))?;
+    say(format!("{}.\n", headline(&detail.decision)))?;
+    for (name, fact) in remarks(detail).chain(detail.facts()) {
         say(format!("  {name:<15}{fact}"))?;
     }
     estimate([&detail.row]).map_or(Ok(()), |estimate| say(format!("\n{estimate}")))?;
@@ -63,6 +62,25 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
     let changes: Vec<_> = own.chain(earlier_changes(&remote, detail).await).take(SHOWN_CHANGES).collect();
     say(if changes.is_empty() { "\nNo recent change." } else { "\nLatest changes:" })?;
     Ok(changes.iter().try_for_each(|(at, text)| say(format!("  {}  {text}", clock(*at))))?)
+}
+
+/// The decision's first clause: what is done, and the one thing that settled it.
+fn headline(decision: &Decision) -> String {
+    let mut text = decision.to_string();
+    text.truncate([". ", "; "].iter().filter_map(|stop| text.find(stop)).min().unwrap_or(text.len()));
+    text
+}
+
+/// What the [`headline`] leaves out, save the numbers.
+fn remarks(detail: &Detail) -> impl Iterator<Item = (&'static str, String)> {
+    let Decision { reason, hold, wanted, advice_only, findings, .. } = &detail.decision;
+    let single = [
+        ("Trouble", detail.further_trouble().map(String::from)),
+        ("Otherwise", hold.as_ref().map(|_| format!("it would have {wanted}: {reason}"))),
+        ("Advice only", advice_only.as_ref().map(ToString::to_string)),
+    ];
+    let notes = findings.iter().map(|finding| ("Note", finding.to_string()));
+    single.into_iter().filter_map(|(name, text)| Some((name, text?))).chain(notes)
 }
 
 async fn hint(remote: &Remote, name: &str) -> anyhow::Result<String> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams, PostParams};
 use meshscale_core::Pause;
@@ -9,7 +10,6 @@ use serde_json::{Value, json};
 
 use super::{Selection, say};
 use crate::connection::{status_code, within};
-use crate::insight::clock;
 use crate::names::state_metadata;
 use crate::output::{Format, print_json};
 use crate::pauses::{EVERYWHERE, Entry, Pauses, object_name};
@@ -24,14 +24,16 @@ pub struct Args {
     #[arg(long)]
     shrinking: bool,
     /// End the pause after this time, such as 30m. Unless set, it lasts until `meshscale resume`
-    #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long = "for", value_name = "TIME", value_parser = length)]
     duration: Option<Duration>,
 }
 
 pub async fn pause(Args { selection, shrinking, duration }: Args) -> anyhow::Result<()> {
     selection.require_a_place()?;
     let remote = selection.connect().await?;
-    let until = duration.map(|duration| jiff::Timestamp::now().checked_add(duration)).transpose()?;
+    let end = |duration| jiff::Timestamp::now().checked_add(duration).ok();
+    let too_long = "`--for` is too long; leave it out for a pause with no end";
+    let until = duration.map(|duration| end(duration).context(too_long)).transpose()?;
     let entry = Entry { scope: if shrinking { Pause::Shrinking } else { Pause::AllChanges }, until };
     let key = if selection.all_namespaces { EVERYWHERE } else { &remote.namespace };
     selection.require_a_real_place(&remote).await?;
@@ -66,14 +68,11 @@ async fn change(remote: &Remote, data: Value, output: Format) -> anyhow::Result<
     if pauses.0.is_empty() {
         say("Nothing is paused now.")?;
     }
-    for (key, Entry { scope, until }) in pauses.0 {
-        let what = if scope == Pause::Shrinking { "Shrinking is" } else { "All changes are" };
-        let (place, resumed) =
-            if key == EVERYWHERE { ("every namespace", "resumed with -A") } else { (&*key, "resumed") };
-        say(format!(
-            "{what} paused in {place} until {}.",
-            until.map_or(resumed.into(), |until| clock(to_time(until)))
-        ))?;
-    }
-    Ok(())
+    Ok(pauses.0.iter().try_for_each(|(key, entry)| say(entry.under(key).sentence(key)))?)
+}
+
+fn length(text: &str) -> anyhow::Result<Duration> {
+    let length = humantime::parse_duration(text)?;
+    ensure!(length.as_secs() > 0, "a pause lasts at least 1s; to end one, run `meshscale resume`");
+    Ok(length)
 }

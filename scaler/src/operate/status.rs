@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use super::{Selection, say};
-use crate::insight::{COLUMNS, Row, estimate};
+use crate::insight::{COLUMNS, Row, estimate, pauses};
 use crate::output::{Format, print_json};
 use crate::remote::Remote;
 
@@ -76,6 +76,7 @@ fn print(selection: &Selection, remote: &Remote, mut rows: Vec<Row>, watch: bool
         column.set_padding((0, 3));
     }
     say(table.trim_fmt())?;
+    pauses(&rows).iter().try_for_each(|sentence| say(format!("\n{sentence}")))?;
     let troubled = rows.iter().filter(|row| row.trouble.is_some()).count();
     if troubled > 0 {
         say(format!(

@@ -88,10 +88,14 @@ pub async fn answer(scaler: &Scaler, read: &[u8]) -> Option<Response> {
     }
     // Each round needs this lock too, so it is given up before anything is rendered.
     let history = scaler.history.lock().await;
-    let (now, summary) = (
-        scaler.now(),
-        Summary { view: &view, decisions: &decisions, history: &history, readable: &readable },
-    );
+    let (now, pauses) = (scaler.now(), scaler.pauses.borrow().clone().unwrap_or_default());
+    let summary = Summary {
+        view: &view,
+        decisions: &decisions,
+        history: &history,
+        pauses: &pauses,
+        readable: &readable,
+    };
     let page = |page: maud::Markup| {
         ([(CONTENT_SECURITY_POLICY, dashboard::content_security_policy())], Html(page.into_string()))
             .into_response()

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use meshscale_core::{Decision, Hold, Mode, Pod, PodState, Reason, Slo, SloStatus, Workload, WorkloadId};
+use meshscale_core::{
+    Decision, Hold, Mode, Pause, Pod, PodState, Reason, Slo, SloStatus, Workload, WorkloadId,
+};
 
 use super::access::Readable;
 use super::history::{History, Past};
-use crate::insight::{Detail, Row, State, latency, shortfall, troubles};
+use crate::insight::{Detail, PauseSource, Paused, Row, State, latency_over, shortfall, troubles};
+use crate::pauses::Pauses;
 use crate::watch::View;
 
 /// A workload shows as failing above this share of errors.
@@ -17,6 +20,7 @@ pub struct Summary<'a> {
     pub view: &'a View,
     pub decisions: &'a [Decision],
     pub history: &'a History,
+    pub pauses: &'a Pauses,
     pub readable: &'a Readable,
 }
 
@@ -41,7 +45,10 @@ impl<'a> Summary<'a> {
         let (id, evidence) = (&decision.workload, &decision.evidence);
         let (workload, past) = (self.view.cluster.workloads.get(id)?, self.history.0.get(id));
         let rates = past.and_then(Past::rates);
-        let (state, trouble) = self.state(workload, decision, rates);
+        let broken_watch = Paused { scope: Pause::Shrinking, source: PauseSource::BrokenWatch, until: None };
+        let pauses: Vec<_> =
+            self.pauses.on(&id.namespace).chain(self.view.is_stale.then_some(broken_watch)).collect();
+        let (state, trouble) = self.state(workload, decision, rates, !pauses.is_empty());
         let called =
             evidence.callees.iter().filter_map(|callee| self.view.cluster.services.get(&callee.name));
         Some(Row {
@@ -57,6 +64,7 @@ impl<'a> Summary<'a> {
             target: decision.target,
             state,
             trouble,
+            pauses,
             estimated_saving: past.and_then(|past| past.saving),
             callees: called
                 .flatten()
@@ -72,11 +80,17 @@ impl<'a> Summary<'a> {
         workload: &Workload,
         decision: &Decision,
         rates: Option<[f64; 2]>,
+        is_paused: bool,
     ) -> (State, Option<String>) {
         let is_wanted = decision.reason != Reason::NoSlo;
         let missed = decision.evidence.slos.iter().find_map(|SloStatus { slo, observed }| {
             let observed = observed.filter(|&seconds| seconds > slo.latency.as_secs_f64())?;
-            Some(format!("p{} is {}, against {:?}", slo.percentile, latency(observed), slo.latency))
+            Some(format!(
+                "p{} is {}, against {:?}",
+                slo.percentile,
+                latency_over(observed, slo.latency),
+                slo.latency
+            ))
         });
         let failing = rates.filter(|[rate, errors]| *errors > (FAILING_ABOVE * rate).max(0.2));
         let failing = failing
@@ -94,7 +108,7 @@ impl<'a> Summary<'a> {
             (State::BadAnnotation, trouble(self.problems(&decision.workload).next())),
             (State::Failing, trouble(failing.map(with_cause))),
             (State::OverSlo, trouble(missed.map(with_cause))),
-            (State::Paused, plain(workload.pause.is_some())),
+            (State::Paused, plain(is_paused)),
             (State::NoData, rates.is_none().then(|| is_expected.then(|| "none of its pods reports".into()))),
             (State::Degraded, trouble(finding.clone())),
             (State::NoSlo, plain(!is_wanted)),
@@ -126,7 +140,6 @@ impl<'a> Summary<'a> {
             api_version: source.resource.api_version.clone(),
             policy: workload.policy.clone(),
             scheduled_floor: workload.scheduled_floor,
-            pause: workload.pause,
             decision: decision.clone(),
             problems: self.problems(id).collect(),
             serves: self.slos_upstream(id),

@@ -17,7 +17,7 @@ use super::fields::{
 };
 use super::limit_range;
 use super::sizing::Sizing;
-use crate::names::FIELD_MANAGER;
+use crate::names::{FIELD_MANAGER, PROXY_CONTAINER};
 
 const CRASH_REASONS: [&str; 8] = [
     "CrashLoopBackOff",
@@ -106,7 +106,7 @@ pub fn pod(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Object
         has_proxy: ["containers", "initContainers"]
             .iter()
             .flat_map(|list| items(&spec[list]))
-            .any(|it| it["name"] == "istio-proxy"),
+            .any(|it| it["name"] == PROXY_CONTAINER),
         labels: metadata.labels.unwrap_or_default(),
         sizing: None,
     }))

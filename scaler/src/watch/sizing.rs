@@ -1,16 +1,18 @@
 //! What resizing needs to know of a pod.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kube::api::DynamicObject;
-use meshscale_core::policy::{cpu_quantity, memory_quantity};
+use meshscale_core::Pod;
+use meshscale_core::policy::{Annotations, Problem, cpu_quantity, memory_quantity};
 use meshscale_core::size::{
     Allotment, Container, PerResource, PodSize, Qos, ResizeState, Resource, Resources,
 };
 use serde_json::Value;
 
 use super::fields::{condition, container_statuses, controller, items, running_containers, time};
-use crate::names::FIELD_MANAGER;
+use crate::names::{FIELD_MANAGER, PROXY_CONTAINER};
 
 /// In a container's command, arguments or environment, each is a sign of a heap that is sized at start.
 const FIXED_HEAP_SIGNS: [&str; 12] = [
@@ -101,6 +103,21 @@ impl Sizing {
     pub fn containers(&self) -> impl Iterator<Item = (&Container, &Instance)> {
         self.size.iter().flat_map(|size| &size.containers).zip(&self.instances)
     }
+}
+
+/// Bounds that name a container which no pod runs. They leave the policy in force, since what injection
+/// adds can change with no edit of the workload.
+pub fn unknown_containers(own: &Annotations, pods: &[Pod]) -> Vec<Problem> {
+    let containers = pods.iter().flat_map(|pod| &pod.size).flat_map(|size| &size.containers);
+    let mut names: BTreeSet<&str> = containers.map(|container| &*container.name).collect();
+    if names.is_empty() {
+        return Vec::new();
+    }
+    names.insert(PROXY_CONTAINER);
+    let (min_size, max_size) = (own.min_size.clone(), own.max_size.clone());
+    let mut bounds = Annotations { min_size, max_size, ..Annotations::default() };
+    bounds.check_containers(&Vec::from_iter(names), false);
+    bounds.problems
 }
 
 fn container(spec: &Value, status: &Value) -> Container {

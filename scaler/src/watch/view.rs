@@ -14,7 +14,7 @@ use super::index::{Index, Key, TableState};
 use super::limit_range;
 use super::objects::{self, Object, Scalable};
 use super::selection::LabelIndex;
-use super::sizing::Sizing;
+use super::sizing::{Sizing, unknown_containers};
 
 /// Owner references can form a loop.
 const MAX_OWNER_DEPTH: usize = 8;
@@ -122,10 +122,14 @@ impl View {
                 view.add_sampled(id, members);
             }
             let workload = Workload { policy_is_broken, ..members.describe(policy, index) };
-            let (uid, problems) = (object.uid.clone(), object.annotations.problems.clone());
+            let mut problems = object.annotations.problems.clone();
+            // In a rollout, a new container may be in no running pod yet.
+            if !workload.is_rolling_out {
+                problems.extend(unknown_containers(&object.annotations, &workload.pods));
+            }
             let source = Source {
                 resource: resource.clone(),
-                uid,
+                uid: object.uid.clone(),
                 problems,
                 has_proxy: members.pods.iter().any(|(_, pod)| pod.has_proxy),
                 rival_bounds: None,

@@ -116,10 +116,11 @@ pub fn plan(
     let mut rates = rates.to_vec();
     rates.sort_by(f64::total_cmp);
     rates.dedup();
-    if !(1..=MOST_RATES).contains(&rates.len())
-        || rates.iter().any(|rate| !(0.001..=limits::RPS).contains(rate))
-    {
-        return Err(format!("give 1 to {MOST_RATES} rates, each above 0 and at most {}", limits::RPS));
+    if !(1..=MOST_RATES).contains(&rates.len()) {
+        return Err(format!("there are {} rates: give 1 to {MOST_RATES}", rates.len()));
+    }
+    if let Some(rate) = rates.iter().find(|rate| !(0.001..=limits::RPS).contains(*rate)) {
+        return Err(format!("a rate is {rate}, and must be from 0.001 to {}", limits::RPS));
     }
     let (services, planner) = match model {
         Model::Mcl(services) => (services.clone(), None),

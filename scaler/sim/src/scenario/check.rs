@@ -75,12 +75,19 @@ pub fn time_within(key: &str, written: &Time, range: RangeInclusive<Duration>) -
     Err(refuse(written, format!("`{key}` is {value}, and must be from {lowest} to {highest}")))
 }
 
-/// Whole days stay days, where `humantime` would give months and odd seconds.
+/// Days stay days, where `humantime` would give months of 30.44 days.
 fn in_words(time: Duration) -> String {
-    match (time.as_secs() / 86_400, time.as_secs() % 86_400) {
-        (days @ 2.., 0) => format!("{days}days"),
+    const DAY: u64 = 86_400;
+    let rest = Duration::new(time.as_secs() % DAY, time.subsec_nanos());
+    match time.as_secs() / DAY {
+        days @ 2.. if rest.is_zero() => format!("{days}days"),
+        days @ 2.. => format!("{days}days {}", humantime::format_duration(rest)),
         _ => humantime::format_duration(time).to_string(),
     }
+}
+
+pub fn too_many(count: usize, things: &str, limit: usize) -> String {
+    format!("there are {count} {things}, and the limit is {limit}")
 }
 
 /// A time that may be zero.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::Service;
-use super::check::{Checked, limits, refuse, seconds, wait_or, within};
+use super::check::{Checked, limits, refuse, seconds, too_many, wait_or, within};
 use super::file::{EventFile, Number};
 use super::services::{LARGEST_COUNT, Names};
 use super::sizes::memory;
@@ -128,7 +128,7 @@ pub(super) fn resolve(
     run_seconds: u32,
 ) -> Checked<(Vec<Event>, ScalerEvents)> {
     if let Some(extra) = files.get(limits::EVENTS) {
-        return Err(refuse(&extra.at, format!("there are over {} events", limits::EVENTS)));
+        return Err(refuse(&extra.at, too_many(files.len(), "events", limits::EVENTS)));
     }
     let (mut endings, mut beginnings, mut scaler) = (Vec::new(), Vec::new(), ScalerEvents::default());
     for file in files {

@@ -58,8 +58,11 @@ pub(super) fn rates(
             rates.iter_mut().for_each(|rate| *rate = *rate / highest * peak);
         }
         None if highest > limits::RPS => {
-            let cause =
-                format!("the load reaches {highest:.0} rps, and the limit is {}: set `peak`", limits::RPS);
+            let cause = format!(
+                "the load reaches {} rps, and the limit is {}: set `peak`",
+                highest.ceil(),
+                limits::RPS
+            );
             return Err(refuse(written, cause));
         }
         None => {}

@@ -263,13 +263,16 @@ impl Scenario {
             ("requests", self.expected_requests(), limits::REQUESTS),
             ("pod-seconds", pods * f64::from(self.seconds), limits::POD_SECONDS),
         ];
-        match sizes.into_iter().find(|(_, size, limit)| size > limit) {
-            Some((unit, size, limit)) => Err(format!(
-                "the run is too large to finish: about {size:.1e} {unit} over all services, and the limit is \
-                 {limit:.0e}. Shorten `duration`, or scale the load and the replicas down together"
-            )),
-            None => Ok(()),
-        }
+        let Some((unit, size, limit)) = sizes.into_iter().find(|(_, size, limit)| size > limit) else {
+            return Ok(());
+        };
+        // Rounded up, or a run just past the limit would read as the limit.
+        let last_digit = 10f64.powf(size.log10().floor() - 2.0);
+        Err(format!(
+            "the run is too large to finish: about {:.2e} {unit} over all services, and the limit is \
+             {limit:.0e}. Shorten `duration`, or scale the load and the replicas down together",
+            (size / last_digit).ceil() * last_digit
+        ))
     }
 }
 
@@ -280,7 +283,10 @@ fn resolve_entries(
     folder: &Path,
 ) -> Checked<Vec<Entry>> {
     if let Some(extra) = file.entries.get(limits::ENTRIES - 1) {
-        return Err(refuse(&extra.slo.service, format!("there are over {} entries", limits::ENTRIES)));
+        return Err(refuse(
+            &extra.slo.service,
+            check::too_many(1 + file.entries.len(), "entries", limits::ENTRIES),
+        ));
     }
     let resolve = |(index, (slo, load)): (usize, (&SloFile, &serde_saphyr::Spanned<LoadFile>))| {
         Ok(Entry {

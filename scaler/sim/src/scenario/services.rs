@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use meshscale_core::{Mode, Policy};
 use serde_saphyr::Spanned;
 
-use super::check::{Checked, limits, positive_wait, refuse, wait_or, within, within_or};
+use super::check::{Checked, limits, positive_wait, refuse, too_many, wait_or, within, within_or};
 use super::file::{Name, ReplicasFile, ServiceFile, StepFile};
 use super::written::CountOr;
 use super::{Call, Distribution, Service, Step, sizes};
@@ -18,7 +18,7 @@ pub(super) struct Names<'a>(IndexSet<&'a str>);
 impl<'a> Names<'a> {
     pub(super) fn of(services: &'a IndexMap<Name, ServiceFile>) -> Checked<Self> {
         if let Some((extra, _)) = services.get_index(limits::SERVICES) {
-            return Err(refuse(extra, format!("there are over {} services", limits::SERVICES)));
+            return Err(refuse(extra, too_many(services.len(), "services", limits::SERVICES)));
         }
         let is_valid = |name: &str| (1..=63).contains(&name.len()) && !name.contains(char::is_control);
         match services.keys().find(|name| !is_valid(&name.value)) {

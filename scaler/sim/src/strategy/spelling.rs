@@ -115,9 +115,10 @@ impl<'a> Options<'a> {
 
     /// The defaults are the paper's, for its email pipeline.
     fn ladder(&mut self) -> Result<Ladder, String> {
-        let season = self.take("season").map_or(Ok(Duration::from_secs(86_400)), parse_duration)?.as_secs();
+        let written = self.take("season").unwrap_or("1d");
+        let season = parse_duration(written)?.as_secs();
         if !(60..=crate::limits::DURATION.as_secs()).contains(&season) {
-            return Err("`season` must be from 1m to 31days".into());
+            return Err(format!("`season` is `{written}`, and must be from 1m to 31days"));
         }
         Ok(Ladder {
             signal: self.choice("signal", &SIGNALS)?,

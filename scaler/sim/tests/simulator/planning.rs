@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use meshscale_sim::learned::scenario_yaml;
 use meshscale_sim::plan::{self, Model, Plan, Shape, pack};
 use meshscale_sim::{Scenario, Setup, Simulation};
 use proptest::collection::vec;
@@ -126,16 +127,33 @@ fn a_plan_from_what_the_scaler_has_learned_is_near_the_plan_from_the_truth() {
     let setup = "auto".parse().unwrap();
     let mut simulation = Simulation::new(&truth, &setup);
     while simulation.step().is_some() {}
-    let yaml =
-        meshscale_sim::learned::scenario_yaml(simulation.decisions(), None, |_| Default::default()).unwrap();
+    let yaml = scenario_yaml(simulation.decisions(), None, |_| Default::default()).unwrap();
     let cores = |scenario| plan_for(scenario, 1_500.0).rungs[0].cores;
     assert!(yaml.contains("parallel"), "{yaml}");
     crate::assert_near(cores(&parse(&yaml).unwrap()), cores(&truth), 0.2);
-    assert!(
-        meshscale_sim::learned::scenario_yaml(simulation.decisions(), Some("b"), |_| Default::default())
-            .unwrap_err()
-            .contains("sim/a")
-    );
+    assert!(!yaml.contains("cycle") && yaml.contains("ms}\nload:"), "{yaml}");
+    for (entry, refusal) in [
+        ("b", "b has no SLO of its own, so it is not an entry; name the entry that leads to it: sim/a"),
+        ("z", "the scaler sees no workload z; name the entry, one of the workloads with an SLO: sim/a"),
+    ] {
+        assert_eq!(
+            scenario_yaml(simulation.decisions(), Some(entry), |_| Default::default()).unwrap_err(),
+            refusal
+        );
+    }
+}
+
+#[test]
+fn only_the_call_that_closes_a_cycle_is_exported_as_one() {
+    let services = "a: {work: 5ms, calls: [{to: b}, {to: c}]}
+  b: {work: 5ms, calls: [{to: a, count: 0.2, cycle: true}]}\n  c: {work: 5ms, calls: [{to: b}]}";
+    let (truth, setup) = (parse(&mesh(120, "rps: 30", services)).unwrap(), "auto".parse().unwrap());
+    let mut simulation = Simulation::new(&truth, &setup);
+    while simulation.step().is_some() {}
+    let yaml = scenario_yaml(simulation.decisions(), Some("a"), |_| Default::default()).unwrap();
+    let marked: Vec<_> = yaml.split("{to: ").filter(|call| call.contains("cycle: true")).collect();
+    assert!(matches!(marked[..], [call] if call.starts_with("\"a\"")), "{yaml}");
+    assert_eq!(parse(&yaml).unwrap().services.len(), 3);
 }
 
 #[test]

@@ -60,6 +60,28 @@ fn sizes_are_kept_only_for_pods_that_opt_in_or_were_resized() {
 }
 
 #[test]
+fn a_bound_on_a_container_that_no_pod_runs_is_reported_and_stops_nothing() {
+    let (mut shop, id) = (Shop::resizing(), WorkloadId::deployment("shop", "cart"));
+    let problems = |shop: &mut Shop, bound: &str, status: Value| {
+        let mut deployment = annotated("resize", "cpu");
+        deployment["metadata"]["annotations"]["meshscale.dev/max-cpu"] = bound.into();
+        deployment["status"] = status;
+        shop.put("Deployment/cart", None, deployment);
+        let view = shop.view();
+        assert!(!view.cluster.workloads[&id].policy_is_broken);
+        view.sources[&id].problems.iter().map(ToString::to_string).collect::<String>()
+    };
+    assert_eq!(problems(&mut shop, "prxy=1", Value::Null), "", "no pod's containers are known yet");
+    shop.size_with(pod("1", None));
+    assert_eq!(problems(&mut shop, "2, app=1, proxy=1, istio-proxy=1", Value::Null), "");
+    assert_eq!(
+        problems(&mut shop, "prxy=1", Value::Null),
+        r#"meshscale.dev/max-cpu: its pods have no container "prxy"; write proxy"#
+    );
+    assert_eq!(problems(&mut shop, "new=1", json!({"replicas": 2, "updatedReplicas": 1})), "");
+}
+
+#[test]
 fn the_original_size_outlives_a_resize_and_a_restart() {
     let original = |shop: &mut Shop, pod| shop.size_with(pod).unwrap().containers[0].original.cpu.request;
     let mut shop = Shop::resizing();

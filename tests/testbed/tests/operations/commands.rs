@@ -30,6 +30,7 @@ async fn an_operator_can_see_and_question_a_live_application() -> Result<()> {
     }
     let mut browser = dashboard::a_live_application_can_be_read_and_walked(&operator).await?;
     manual::every_quick_command_runs(&operator).await?;
+    trouble_does_not_hide_a_pause(&operator).await?;
 
     dashboard::an_outage_is_shown(&mut browser, || scaler.process.signal(Signal::KILL)).await?;
     scaler.process.exit_status().await?;
@@ -64,8 +65,13 @@ async fn status_and_explain_give_the_numbers(operator: &Operator) -> Result<()> 
         "cart.shop",
     ];
     operator.sees("meshscale explain -n shop deploy/frontend", &facts).await?;
-    let advice =
-        ["Would scale from 3 to 2", "Sized for      p90 < 250ms on shop/frontend", "Held back", "Estimate"];
+    let advice = [
+        "\nWould scale from 3 to 2: it is at min-replicas.\n",
+        "Advice only    its mode is recommend",
+        "Sized for      p90 < 250ms on shop/frontend",
+        "Otherwise      it would have 1",
+        "Estimate",
+    ];
     operator.sees("meshscale explain -n shop cart", &advice).await?;
     operator
         .sees("meshscale explain cart", &["1 error", "try `meshscale explain -n shop deployment/cart`"])
@@ -74,6 +80,24 @@ async fn status_and_explain_give_the_numbers(operator: &Operator) -> Result<()> 
         .sees("meshscale explain -n shop nothing", &["1 error: the scaler sees no workload nothing in shop"])
         .await
         .map(drop)
+}
+
+async fn trouble_does_not_hide_a_pause(operator: &Operator) -> Result<()> {
+    let said = operator.runs("meshscale pause -n shop --for 1h").await?;
+    assert!(said.ends_with(" UTC.\n"), "{said}");
+    operator
+        .runs("kubectl -n shop annotate --overwrite deployment frontend 'meshscale.dev/slo=p90 < 1ms'")
+        .await?;
+    operator.sees("meshscale status -n shop", &["OverSlo,Paused", &said]).await?;
+    let facts = [
+        "frontend: OverSlo,Paused\n",
+        &said,
+        "Trouble        p90 is",
+        "Note           p90 < 1ms cannot be met",
+    ];
+    let explained = operator.sees("meshscale explain -n shop frontend", &facts).await?;
+    assert!(explained.lines().nth(1).is_some_and(|headline| headline.len() < 100), "{explained}");
+    Ok(())
 }
 
 async fn export_gives_the_history(operator: &Operator) -> Result<()> {
@@ -90,7 +114,12 @@ async fn export_gives_the_history(operator: &Operator) -> Result<()> {
         scenario["services"]["cart"]["replicas"],
         serde_json::json!({"initial": 3, "min": 2, "max": 3})
     );
-    operator.sees("meshscale export -n shop cart", &["1 error: name the entry", "shop/frontend"]).await?;
+    operator
+        .sees(
+            "meshscale export -n shop cart",
+            &["1 error: shop/cart has no SLO", "leads to it: shop/frontend"],
+        )
+        .await?;
     operator.sees("meshscale plan --rate 500", &["0 ", "cart", "500 rps", "first bottleneck"]).await.map(drop)
 }
 
@@ -107,6 +136,10 @@ async fn a_pause_outlasts_its_leader_and_schedules_budgets_and_pins_set_the_coun
         );
     }
     assert!(operator.tries("meshscale pause").await?.starts_with("1 error: name a namespace"));
+    for (length, cause) in [("0s", "a pause lasts at least 1s"), ("9000y", "`--for` is too long")] {
+        let said = operator.tries(&format!("meshscale pause -A --for {length}")).await?;
+        assert!(!said.starts_with("0 ") && said.contains(cause), "{said}");
+    }
     for command in ["pause", "doctor"] {
         let said = operator.tries(&format!("meshscale {command} -n defualt")).await?;
         assert!(said.starts_with("1 error: there is no namespace"), "{said}");
@@ -123,7 +156,7 @@ async fn a_pause_outlasts_its_leader_and_schedules_budgets_and_pins_set_the_coun
         "web: Paused",
         "Keeping 1 replica:",
         "each with 1 core\n",
-        "Paused         all changes are paused",
+        "Paused         All changes are paused in default until resumed.",
         "On resume      its schedule raises it to 3",
     ];
     operator.sees("meshscale explain web", &facts).await?;

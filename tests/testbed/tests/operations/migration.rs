@@ -104,7 +104,7 @@ impl Team<'_> {
         let hpa = hpa.await?;
         self.mesh.control_plane.apply(&hpa.to_string()).await?;
         operator
-            .sees(&format!("meshscale explain {name}"), &["Advice only: HorizontalPodAutoscaler"])
+            .sees(&format!("meshscale explain {name}"), &["Advice only    HorizontalPodAutoscaler"])
             .await?;
         self.the_hpa_rules().await?;
         for _ in 0..3 {

@@ -1,11 +1,14 @@
 //! A scenario from what a running scaler has learned and remembers.
 
+mod graph;
+
 use std::fmt::Write;
 
 use indexmap::IndexSet;
 use meshscale_core::size::ContainerEvidence;
 use meshscale_core::{CallEvidence, Decision, Evidence, Policy, WorkloadId};
 
+use self::graph::Graph;
 use crate::limits;
 
 /// A caller's latency includes its callees', so the spread of its own work is not seen.
@@ -33,19 +36,7 @@ pub fn scenario_yaml(
 ) -> Result<String, String> {
     let graph = Graph(decisions.iter().map(|decision| (&decision.workload, decision)).collect());
     let under_slo: Vec<&Decision> = decisions.iter().filter(|it| !it.evidence.slos.is_empty()).collect();
-    let behind_an_slo: IndexSet<_> =
-        under_slo.iter().flat_map(|it| graph.reach(&it.workload).into_iter().skip(1)).collect();
-    let is_wanted = |decision: &&&Decision| match entry {
-        Some(name) => decision.workload.to_string() == name || &*decision.workload.name == name,
-        None => !behind_an_slo.contains(&decision.workload),
-    };
-    let [&first] = under_slo.iter().filter(is_wanted).collect::<Vec<_>>()[..] else {
-        let names: Vec<_> = under_slo.iter().take(20).map(|decision| decision.workload.to_string()).collect();
-        return Err(match names.is_empty() {
-            true => "no workload has an SLO".into(),
-            false => format!("name the entry, one of the workloads with an SLO: {}", names.join(", ")),
-        });
-    };
+    let first = graph.entry(&under_slo, entry)?;
 
     // Other entries count if they share a service with it.
     let own = graph.reach(&first.workload);
@@ -75,10 +66,10 @@ pub fn scenario_yaml(
         let slos = entry.evidence.slos.iter().map(|status| status.slo);
         targets.extend(slos.max_by(|a, b| a.percentile.total_cmp(&b.percentile)).map(|slo| {
             let (service, percentile, latency) =
-                (name(&entry.workload), slo.percentile, slo.latency.as_micros());
+                (name(&entry.workload), slo.percentile, time(slo.latency.as_secs_f64()));
             let load = load_over(span, &recall(&entry.workload).load, outside);
             [
-                format!("slo: {{service: {service}, percentile: {percentile}, latency: {latency}us}}"),
+                format!("slo: {{service: {service}, percentile: {percentile}, latency: {latency}}}"),
                 format!("load: {load}"),
             ]
         }));
@@ -91,15 +82,30 @@ pub fn scenario_yaml(
         targets[0].join("\n"),
         further.join(", "),
     );
+    let closing = graph.closing_calls(&members);
     for id in members {
         let (decision, past) = (graph.0[id], recall(id));
         let pod = pod(&decision.evidence, &past.policy)
             .ok_or_else(|| format!("the scaler has not yet learned the capacity of {id}"))?;
         let calls: Vec<_> = graph.calls(id).collect();
-        let (replicas, steps) = (replicas(decision, &past, span, first_load_share), steps(&calls, name));
+        let replicas = replicas(decision, &past, span, first_load_share);
+        let steps = steps(&calls, |call| {
+            let cycle = if closing.contains(&[id, &call.to]) { ", cycle: true" } else { "" };
+            format!("{{to: {}, count: {:.3}{cycle}}}", name(&call.to), call.per_request)
+        });
         write!(yaml, "  {}:\n{pod}    replicas: {replicas}\n    calls: [{steps}]\n", name(id)).ok();
     }
     Ok(yaml)
+}
+
+/// To the microsecond, in the largest unit that leaves a whole part.
+fn time(seconds: f64) -> String {
+    match (seconds * 1e6).round() {
+        0.0 => "0s".into(),
+        micros @ ..1e3 => format!("{micros}us"),
+        micros @ ..1e6 => format!("{}ms", micros / 1e3),
+        micros => format!("{}s", micros / 1e6),
+    }
 }
 
 fn load_over(span: u64, history: &[(u64, f64)], present: f64) -> String {
@@ -123,28 +129,6 @@ fn replicas(decision: &Decision, past: &Recollection, span: u64, first_load_shar
     format!("{{initial: {}, min: {min}, max: {max}}}", initial.clamp(min, max))
 }
 
-struct Graph<'a>(std::collections::BTreeMap<&'a WorkloadId, &'a Decision>);
-
-impl<'a> Graph<'a> {
-    /// The time in a callee of unknown capacity is already in its caller's `outside_delay`.
-    fn calls(&self, id: &WorkloadId) -> impl Iterator<Item = &'a CallEvidence> {
-        let is_known = |call: &&CallEvidence| {
-            self.0.get(&call.to).is_some_and(|it| it.evidence.capacity_per_pod.is_some())
-        };
-        self.0[id].evidence.calls.iter().filter(is_known)
-    }
-
-    /// It comes first.
-    fn reach(&self, start: &'a WorkloadId) -> IndexSet<&'a WorkloadId> {
-        let (mut reached, mut next) = (IndexSet::from([start]), 0);
-        while let Some(&id) = reached.get_index(next) {
-            reached.extend(self.calls(id).map(|call| &call.to));
-            next += 1;
-        }
-        reached
-    }
-}
-
 fn pod(evidence: &Evidence, policy: &Policy) -> Option<String> {
     let (workers, own_time) = (evidence.workers?, evidence.own_time?);
     let work =
@@ -154,10 +138,10 @@ fn pod(evidence: &Evidence, policy: &Policy) -> Option<String> {
     let cv = power.map_or(USUAL_CV, |power| (power.ln() / P90_DEVIATIONS).powi(2).exp_m1().sqrt().min(3.0));
     let cpu = resized_cpu(evidence, policy, work)
         .unwrap_or_else(|| format!("    cpu: {}\n", evidence.cores_per_pod.max(0.001)));
-    let (work, delay) = ((work * 1e6).max(1.0), delay * 1e6);
+    let (work, delay) = (time(work.max(1e-6)), time(delay));
     let (startup, blocking) = (evidence.startup.unwrap_or(15.0), evidence.holds_workers);
     Some(format!(
-        "    work: {work:.0}us\n    cv: {cv:.2}\n    delay: {delay:.0}us\n    workers: {workers}\n    \
+        "    work: {work}\n    cv: {cv:.2}\n    delay: {delay}\n    workers: {workers}\n    \
          blocking: {blocking}\n{cpu}    startup: {startup:.0}s\n"
     ))
 }
@@ -184,19 +168,27 @@ fn resized_cpu(evidence: &Evidence, policy: &Policy, work: f64) -> Option<String
 }
 
 /// Calls that a request often does not wait for overlap with others, and so make one parallel step.
-fn steps(calls: &[&CallEvidence], name: impl Fn(&WorkloadId) -> String) -> String {
+fn steps(calls: &[&CallEvidence], spelled: impl Fn(&CallEvidence) -> String) -> String {
     let waits: f64 = calls.iter().map(|call| call.awaited).sum();
     let overlaps = |call: &CallEvidence| call.awaited < 0.9 * call.per_request;
     // With one wait in all, the call that always ends last belongs to the group as well.
     let is_one_group = waits < 1.1 && calls.iter().any(|call| overlaps(call));
     let written = |is_parallel: bool| -> Vec<String> {
         let chosen = calls.iter().filter(|call| (is_one_group || overlaps(call)) == is_parallel);
-        chosen
-            .map(|call| format!("{{to: {}, count: {:.3}, cycle: true}}", name(&call.to), call.per_request))
-            .collect()
+        chosen.map(|call| spelled(call)).collect()
     };
     let group = Some(written(true))
         .filter(|group| !group.is_empty())
         .map(|group| format!("{{parallel: [{}]}}", group.join(", ")));
     group.into_iter().chain(written(false)).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn a_time_is_written_in_its_natural_unit_and_read_back_exactly() {
+    for (micros, text) in
+        [(0, "0s"), (999, "999us"), (20_137, "20.137ms"), (250_000, "250ms"), (1_000_001, "1.000001s")]
+    {
+        let exact = std::time::Duration::from_micros(micros);
+        assert_eq!((&*time(exact.as_secs_f64()), humantime::parse_duration(text)), (text, Ok(exact)));
+    }
 }
