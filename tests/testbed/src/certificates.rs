@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
+use serde_json::{Value, json};
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -9,6 +10,13 @@ pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 pub struct Credentials {
     pub certificate: String,
     pub key: String,
+}
+
+impl Credentials {
+    /// As Envoy's `TlsCertificate`.
+    pub fn for_envoy(&self) -> Value {
+        json!({"certificate_chain": {"inline_string": self.certificate}, "private_key": {"inline_string": self.key}})
+    }
 }
 
 impl Authority {
@@ -21,6 +29,11 @@ impl Authority {
 
     pub fn certificate(&self) -> String {
         self.0.pem()
+    }
+
+    /// Envoy's `CertificateValidationContext` for what it issues.
+    pub fn trust(&self) -> Value {
+        json!({"trusted_ca": {"inline_string": self.certificate()}})
     }
 
     /// Also names the `kubernetes` Service, through which real pods reach the API server.

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use anyhow::{Context, Result};
+use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::process::scratch_folder;
-use crate::{ControlPlane, tools};
+use crate::process::{output_of, output_off_thread, scratch_folder};
+use crate::tools;
 
 pub struct Chart {
     archive: PathBuf,
@@ -20,6 +20,11 @@ impl Chart {
     pub fn packaged() -> Result<Self> {
         let archive = tools::repository().join(concat!("dist/meshscale-", env!("CARGO_PKG_VERSION"), ".tgz"));
         Ok(Self { archive, folder: scratch_folder("chart")? })
+    }
+
+    /// With the module that `make filter` built.
+    pub fn with_built_module() -> Result<Self> {
+        Self::with_module(&std::fs::read(tools::filter()?)?)
     }
 
     /// Packs the chart as `make package` does, around this module.
@@ -49,48 +54,6 @@ impl Chart {
             command.arg(&self.archive).arg("--set-json").arg(values.to_string());
         }
         command.env("KUBECONFIG", kubeconfig).env("HOME", self.folder.path());
-        tokio::task::spawn_blocking(move || output_of(&mut command)).await?
+        output_off_thread(command).await
     }
-}
-
-pub fn output_of(command: &mut Command) -> Result<String> {
-    let output = command.output()?;
-    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
-}
-
-/// Installs Istio's real CRDs where the reference folder has them, and else ones that take anything.
-pub async fn install_istio_kinds(cluster: &ControlPlane) -> Result<()> {
-    let crds = match tools::reference("istio/crds-1.30.3.yaml") {
-        Some(path) => std::fs::read_to_string(path)?,
-        None => {
-            let kinds = [
-                ("networking.istio.io", "v1alpha3", "EnvoyFilter"),
-                ("security.istio.io", "v1", "PeerAuthentication"),
-            ];
-            kinds.map(|(group, version, kind)| format!("---\n{}\n", open_kind(group, version, kind))).concat()
-        }
-    };
-    cluster.kubectl_with_input(&["create", "--filename=-"], &crds).await?;
-    cluster
-        .kubectl(&["wait", "crd", "--all", "--for=condition=Established", "--timeout=120s"])
-        .await
-        .map(drop)
-}
-
-/// A CustomResourceDefinition with no schema to speak of.
-pub fn open_kind(group: &str, version: &str, kind: &str) -> Value {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
-        },
-    })
 }

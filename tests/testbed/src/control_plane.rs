@@ -4,9 +4,10 @@ use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use base64::prelude::*;
-use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
+use kube::api::ListParams;
 use kube::config::Kubeconfig;
 use kube::{Api, Client};
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 
 use crate::certificates::Authority;
-use crate::process::{Process, eventually, free_port, scratch_folder};
+use crate::process::{Process, eventually, free_port, output_off_thread, scratch_folder};
 use crate::tools;
 
 /// Those that watch nodes or endpoints are left out: pods here have no node agent, and only loopback addresses.
@@ -110,13 +111,7 @@ impl ControlPlane {
             .arg("--cache-dir")
             .arg(self.folder.path().join("cache"));
         command.args(arguments).stdin(stdin);
-        let output = tokio::task::spawn_blocking(move || command.output()).await??;
-        ensure!(
-            output.status.success(),
-            "kubectl {arguments:?}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        Ok(String::from_utf8(output.stdout)?)
+        output_off_thread(command).await
     }
 
     /// Applies YAML or JSON. Unknown fields are errors.
@@ -129,6 +124,16 @@ impl ControlPlane {
         self.kubectl(&["create", "namespace", name]).await?;
         let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), name);
         eventually("its service account", async || Ok(accounts.get_opt("default").await?)).await.map(drop)
+    }
+
+    /// Waits for a pod with this `app` label, and gives its name.
+    pub async fn pod_of(&self, namespace: &str, app: &str) -> Result<String> {
+        let pods = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        let selector = ListParams::default().labels(&format!("app={app}"));
+        eventually("a pod", async || {
+            Ok(pods.list(&selector).await?.items.pop().and_then(|pod| pod.metadata.name))
+        })
+        .await
     }
 
     /// Writes to one Deployment's scale then wait for the webhook `silent`, which is this listener and never answers.

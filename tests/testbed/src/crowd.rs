@@ -128,19 +128,41 @@ pub fn record(namespace: &str, service: &Service, random: &mut Pcg64) -> Vec<Rep
 /// Sends a body with the identity of a namespace's default account, as the scaler's sidecar would deliver it.
 /// The identity is believed from [`Client::sidecar`].
 pub async fn deliver(client: &Client, port: u16, namespace: &str, body: Vec<u8>) -> Result<Response<Bytes>> {
-    let identity = format!("URI=spiffe://cluster.local/ns/{namespace}/sa/default");
-    let head = request(port, "/v1/report").method("POST").header("x-forwarded-client-cert", identity);
+    let head =
+        request(port, "/v1/report").method("POST").header("x-forwarded-client-cert", identity(namespace));
     client.send(head.body(Full::new(body.into()))?).await
 }
 
 /// Announces a report and never sends it. Gives the status of the answer.
 pub async fn stall(port: u16, namespace: &str, declared_bytes: usize) -> Result<u16> {
-    let mut connection = connect(SIDECAR_ADDRESS, port).await?;
-    let head = format!(
-        "POST /v1/report HTTP/1.1\r\nhost: meshscale\r\ncontent-length: {declared_bytes}\r\n\
-         x-forwarded-client-cert: URI=spiffe://cluster.local/ns/{namespace}/sa/default\r\n\r\n"
-    );
-    status_of(&mut connection, &head).await
+    status_of(&mut connect(SIDECAR_ADDRESS, port).await?, &head(namespace, declared_bytes)).await
+}
+
+/// What [`deliver`] sends ahead of a body, for a bare connection.
+pub fn head(namespace: &str, body_bytes: usize) -> String {
+    format!(
+        "POST /v1/report HTTP/1.1\r\nhost: meshscale\r\ncontent-length: {body_bytes}\r\n\
+         x-forwarded-client-cert: {}\r\n\r\n",
+        identity(namespace)
+    )
+}
+
+fn identity(namespace: &str) -> String {
+    format!("URI=spiffe://cluster.local/ns/{namespace}/sa/default")
+}
+
+/// A valid report of a quarter of a second with no traffic.
+pub fn idle_report(namespace: &str, pod: &str, sequence: u64) -> Report {
+    let (version, namespace, pod) = (Report::VERSION, namespace.into(), pod.into());
+    Report {
+        version,
+        namespace,
+        pod,
+        sequence,
+        epoch_micros: 1,
+        interval_micros: 250_000,
+        ..Report::default()
+    }
 }
 
 /// Each pod reports once a second until this is dropped. Like a proxy, it carries on when it is refused.

@@ -14,6 +14,7 @@ pub mod envoy;
 pub mod gate;
 pub mod http;
 pub mod istio;
+pub mod kinds;
 mod kubelet;
 pub mod load;
 pub mod mesh;

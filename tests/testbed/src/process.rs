@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 pub use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
@@ -58,9 +58,29 @@ pub fn scratch_folder(name: &str) -> Result<TempDir> {
 }
 
 pub fn resident_mebibytes(process: u32) -> Result<f64> {
+    mebibytes(process, "VmRSS:")
+}
+
+pub fn peak_mebibytes(process: u32) -> Result<f64> {
+    mebibytes(process, "VmHWM:")
+}
+
+fn mebibytes(process: u32, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).context("this needs Linux")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("no such field")?;
     Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
+}
+
+/// What a command that must succeed prints.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// As [`output_of`], while other tasks run on.
+pub async fn output_off_thread(mut command: Command) -> Result<String> {
+    tokio::task::spawn_blocking(move || output_of(&mut command)).await?
 }
 
 /// A task that is cancelled when dropped.
@@ -108,6 +128,10 @@ impl Process {
 
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    pub async fn wait_for_log(&self, text: &str) -> Result<()> {
+        eventually(text, async || Ok(self.log().contains(text).then_some(()))).await
     }
 
     fn log_tail(&self) -> String {

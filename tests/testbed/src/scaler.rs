@@ -8,7 +8,7 @@ use meshscale_core::Decision;
 use tempfile::TempDir;
 
 use crate::http::Client;
-use crate::process::{Process, free_port, scratch_folder};
+use crate::process::{Process, eventually, free_port, scratch_folder};
 use crate::tools;
 
 pub struct Scaler {
@@ -36,6 +36,10 @@ impl Scaler {
         let response = self.client.get(self.http_port, "/api/v1/workloads").await?;
         ensure!(response.status().is_success(), "the scaler's API answered {response:?}");
         Ok(serde_json::from_slice(response.body())?)
+    }
+
+    pub async fn wait_for_a_round(&self) -> Result<()> {
+        eventually("a round", async || Ok(self.decisions().await.ok().map(drop))).await
     }
 
     pub async fn decision(&self, workload: &str) -> Result<Option<Decision>> {

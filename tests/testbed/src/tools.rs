@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-/// The oldest and the newest Envoy that the filter is tested on.
-pub const ENVOY_VERSIONS: [&str; 2] = ["1.36", "1.40"];
+const NEWEST_ENVOY: &str = "1.40";
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -31,7 +30,7 @@ pub fn envoy_of(version: &str) -> Result<PathBuf> {
 
 /// The newest Envoy, unless `MESHSCALE_ENVOY` names another binary.
 pub fn envoy() -> Result<PathBuf> {
-    std::env::var_os("MESHSCALE_ENVOY").map_or_else(|| envoy_of(ENVOY_VERSIONS[1]), |path| Ok(path.into()))
+    std::env::var_os("MESHSCALE_ENVOY").map_or_else(|| envoy_of(NEWEST_ENVOY), |path| Ok(path.into()))
 }
 
 /// Cargo's folder for the running program's profile, such as `target/debug`.

@@ -8,7 +8,6 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http_body_util::Full;
 use meshscale_report::{Reply, Role};
 use meshscale_testbed::collector::{Answer, Collector};
-use meshscale_testbed::envoy::Envoy;
 use meshscale_testbed::http::{Client, request};
 use meshscale_testbed::istio::Patches;
 use meshscale_testbed::load::Load;
@@ -32,16 +31,12 @@ async fn assert_none_failed(load: Load) -> u64 {
     samples.len() as u64
 }
 
-async fn wait_for_log(envoy: &Envoy, text: &str) -> Result<()> {
-    eventually(text, async || Ok(envoy.process.log().contains(text).then_some(()))).await
-}
-
 async fn with_the_scaler_dead_slow_or_confused(version: &str) -> Result<()> {
     let port = free_port()?;
     let (launch, _upstream) = prepare(version, Role::Sidecar, &Patches::shipped(port)?).await?;
     let envoy = launch.start().await?;
     let load = Load::start(envoy.proxy.inbound_port, "front", 50.0);
-    wait_for_log(&envoy, "meshscale cannot report").await?;
+    envoy.process.wait_for_log("meshscale cannot report").await?;
 
     let collector = Collector::start_on(port).await?;
     for answer in [
@@ -97,7 +92,7 @@ async fn with_no_cluster_for_the_scaler(version: &str) -> Result<()> {
     let (launch, _upstream) = prepare(version, Role::Sidecar, &patches).await?;
     let envoy = launch.start().await?;
     let load = Load::start(envoy.proxy.outbound_port, "cart", 50.0);
-    wait_for_log(&envoy, "the cluster is missing").await?;
+    envoy.process.wait_for_log("the cluster is missing").await?;
     tokio::time::sleep(Duration::from_secs(2)).await;
     assert_none_failed(load).await;
     assert_eq!(envoy.process.log().matches("meshscale cannot report").count(), 1);
@@ -116,7 +111,7 @@ async fn with_a_broken_module_or_configuration(version: &str) -> Result<()> {
     let load = Load::start(envoy.proxy.inbound_port, "front", 50.0);
     tokio::time::sleep(Duration::from_secs(1)).await;
     envoy.publish_extension(&misconfigured)?;
-    wait_for_log(&envoy, "its configuration must be JSON").await?;
+    envoy.process.wait_for_log("its configuration must be JSON").await?;
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert!(collector.reports()?.is_empty());
 

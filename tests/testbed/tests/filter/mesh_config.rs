@@ -8,7 +8,7 @@ use meshscale_testbed::collector::Collector;
 use meshscale_testbed::http::Client;
 use meshscale_testbed::istio::{Patches, shipped_envoy_filter};
 use meshscale_testbed::process::{Process, free_port, scratch_folder};
-use meshscale_testbed::{ControlPlane, tools};
+use meshscale_testbed::{ControlPlane, kinds, tools};
 use serde_json::json;
 
 use crate::upstream::Upstream;
@@ -31,8 +31,7 @@ fn the_envoy_filter_fits_a_plain_kubectl_apply() -> Result<()> {
 async fn istios_own_schemas_accept_every_resource() -> Result<()> {
     let Some(definitions) = tools::reference("istio/crds-1.30.3.yaml") else { return Ok(()) };
     let cluster = ControlPlane::start().await?;
-    cluster.kubectl_with_input(&["create", "--filename=-"], &std::fs::read_to_string(definitions)?).await?;
-    cluster.kubectl(&["wait", "--for=condition=Established", "--timeout=120s", "crd", "--all"]).await?;
+    kinds::install(&cluster, &std::fs::read_to_string(definitions)?).await?;
 
     let plugins = shipped("wasmplugin.yaml")?.replace("MESHSCALE_FILTER_SHA256", &"a".repeat(64));
     cluster.apply(&shipped_envoy_filter()?).await?;

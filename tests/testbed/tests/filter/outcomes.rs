@@ -1,13 +1,15 @@
 //! Each way that a request can end is counted as what it is.
 
+use std::net::Ipv4Addr;
+
 use anyhow::Result;
 use http_body_util::Full;
 use meshscale_report::{Role, Traffic};
 use meshscale_testbed::envoy::Launch;
-use meshscale_testbed::http::{Client, request};
+use meshscale_testbed::http::{Client, connect, request, status_of};
 use meshscale_testbed::istio::{first_connection_manager, type_url};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use crate::{Pod, on_each_envoy};
@@ -48,28 +50,19 @@ async fn settled(pod: &Pod, arrivals: u64) -> Result<Counts> {
     Ok(Counts::of(&total.inbound))
 }
 
-async fn send_raw(port: u16, bytes: &[u8]) -> Result<TcpStream> {
-    let mut connection = TcpStream::connect(("127.0.0.1", port)).await?;
-    connection.write_all(bytes).await?;
-    Ok(connection)
-}
-
-async fn status_line(connection: &mut TcpStream) -> Result<String> {
-    let mut line = [0; 12];
-    connection.read_exact(&mut line).await?;
-    Ok(String::from_utf8(line.into())?)
+async fn connection_to(pod: &Pod) -> Result<TcpStream> {
+    connect(Ipv4Addr::LOCALHOST, pod.inbound()).await
 }
 
 async fn http_errors_and_resets_are_errors(version: &str) -> Result<()> {
     let (pod, client) = (Pod::start(version, Role::Sidecar).await?, Client::default());
-    let mut malformed = send_raw(pod.inbound(), b"NOT HTTP\0\r\n\r\n").await?;
-    assert_eq!(status_line(&mut malformed).await?, "HTTP/1.1 400");
+    assert_eq!(status_of(&mut connection_to(&pod).await?, "NOT HTTP\0\r\n\r\n").await?, 400);
     for status in [200, 204, 302, 403, 404, 429, 500, 503] {
         assert_eq!(client.get(pod.inbound(), &format!("/status/{status}")).await?.status(), status);
     }
     assert!(client.get(pod.inbound(), "/cut").await.is_err());
-    let abandoned =
-        send_raw(pod.inbound(), b"GET /hang HTTP/1.1\r\nhost: \x61\r\nx: \xff\xfe\r\n\r\n").await?;
+    let mut abandoned = connection_to(&pod).await?;
+    abandoned.write_all(b"GET /hang HTTP/1.1\r\nhost: \x61\r\nx: \xff\xfe\r\n\r\n").await?;
     pod.collector
         .total_when("one in flight", |total| (total.inbound.arrivals, total.inbound.in_flight) == (10, 1))
         .await?;
@@ -99,9 +92,9 @@ async fn grpc_is_judged_by_its_own_status(version: &str) -> Result<()> {
 
 async fn streams_stay_out_of_latency_and_depth(version: &str) -> Result<()> {
     let (pod, client) = (Pod::start(version, Role::Sidecar).await?, Client::default());
-    let upgrade = b"GET /socket HTTP/1.1\r\nhost: a\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n";
-    let mut socket = send_raw(pod.inbound(), upgrade).await?;
-    assert_eq!(status_line(&mut socket).await?, "HTTP/1.1 101");
+    let upgrade = "GET /socket HTTP/1.1\r\nhost: a\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n";
+    let mut socket = connection_to(&pod).await?;
+    assert_eq!(status_of(&mut socket, upgrade).await?, 101);
     let events = client.open(request(pod.inbound(), "/events").body(Full::default())?).await?;
     let watch = Client::http2().open(grpc_request(pod.inbound(), "/grpc/watch")?).await?;
     assert_eq!(settled(&pod, 3).await?, Counts { streams: 3, ..Counts::default() });

@@ -15,6 +15,7 @@ use meshscale_testbed::istio::{Endpoints, Patches, Proxy, type_url};
 use meshscale_testbed::process::Task;
 use serde_json::{Value, json};
 
+use crate::json::{items, text};
 use crate::node::Node;
 use crate::pods::{self, APPLICATION_PORT, OUTBOUND_PORT};
 
@@ -151,12 +152,10 @@ impl Istiod {
     }
 
     fn issue_certificates(&mut self, folder: &Path, namespace: &str, service_account: &str) -> Result<()> {
-        let own = self.authority.for_workload(namespace, service_account)?;
-        let own = json!({"certificate_chain": {"inline_string": own.certificate}, "private_key": {"inline_string": own.key}});
-        let trust = json!({"trusted_ca": {"inline_string": self.authority.certificate()}});
+        let own = self.authority.for_workload(namespace, service_account)?.for_envoy();
         for secret in [
             json!({"name": "default", "tls_certificate": own}),
-            json!({"name": "ROOTCA", "validation_context": trust}),
+            json!({"name": "ROOTCA", "validation_context": self.authority.trust()}),
         ] {
             let path = folder.join(text(&secret["name"])).with_extension("json");
             self.publish(path, "extensions.transport_sockets.tls.v3.Secret", vec![secret])?;
@@ -283,12 +282,4 @@ fn is_behind(service: &Value, pod: &Value) -> bool {
 
 fn selects(selector: &Value, pod: &Value) -> bool {
     selector.as_object().into_iter().flatten().all(|(key, value)| pod["metadata"]["labels"][key] == *value)
-}
-
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

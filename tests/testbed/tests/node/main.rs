@@ -3,6 +3,7 @@
 
 mod install;
 mod istiod;
+mod json;
 mod metrics_api;
 mod node;
 mod pods;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use meshscale_testbed::chart::open_kind;
+use meshscale_testbed::kinds;
 use meshscale_testbed::process::Task;
 use serde_json::json;
 
@@ -22,11 +22,7 @@ const RESOLUTION: Duration = Duration::from_secs(15);
 type Readings = HashMap<(String, String), (f64, i64)>;
 
 pub async fn start(shop: &Shop) -> Result<Task> {
-    let mut kind = open_kind("metrics.k8s.io", "v1beta1", "Pod");
-    kind["spec"]["names"]["kind"] = "PodMetrics".into();
-    kind["metadata"]["annotations"] = json!({"api-approved.kubernetes.io": "unapproved, for a test"});
-    shop.apply(&kind).await?;
-    shop.kubectl("wait crd --all --for=condition=Established --timeout=120s").await?;
+    kinds::install_pod_metrics(&shop.node.cluster).await?;
     let client = shop.node.cluster.client.clone();
     Ok(Task::spawn(async move {
         let (mut ticks, mut known) = (tokio::time::interval(RESOLUTION), [Readings::new(), Readings::new()]);
@@ -47,12 +43,10 @@ async fn scrape(client: &Client, [previous, latest]: &mut [Readings; 2]) -> Resu
             previous.insert(key, older);
         }
     }
-    let kind = GroupVersionKind::gvk("metrics.k8s.io", "v1beta1", "PodMetrics");
-    let resource = ApiResource::from_gvk_with_plural(&kind, "pods");
-    let api = Api::<DynamicObject>::namespaced_with(client.clone(), SHOP, &resource);
+    let api = kinds::pod_metrics(client.clone(), SHOP);
     for pod in Api::<Pod>::namespaced(client.clone(), SHOP).list(&ListParams::default()).await? {
         let name = pod.name_any();
-        let mut metrics = json!({"apiVersion": resource.api_version, "kind": resource.kind});
+        let mut metrics = json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": "PodMetrics"});
         let mut containers = Vec::new();
         for (key, (seconds_before, millis_before)) in previous.iter().filter(|((pod, _), _)| *pod == name) {
             let (seconds, millis) = latest[key];

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use meshscale_testbed::chart::output_of;
-use meshscale_testbed::process::Process;
+use meshscale_testbed::process::{Process, output_of};
 use meshscale_testbed::{ControlPlane, eventually, tools};
 use serde_json::json;
 

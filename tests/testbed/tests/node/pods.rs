@@ -8,7 +8,7 @@ use meshscale_testbed::application::{APPLICATION_IMAGE, Service};
 use meshscale_testbed::{eventually, tools};
 use serde_json::{Value, json};
 
-use crate::istiod::items;
+use crate::json::items;
 use crate::node::Node;
 
 pub const GATEWAY: &str = "gateway";

@@ -12,7 +12,7 @@ use meshscale_testbed::eventually;
 use meshscale_testbed::load::Load;
 use serde_json::{Value, json};
 
-use crate::istiod::{items, text};
+use crate::json::{items, text};
 use crate::pods;
 use crate::recovery::{self, Recovery, SLO};
 use crate::relay::Relay;

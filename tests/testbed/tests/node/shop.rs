@@ -7,13 +7,16 @@ use anyhow::{Context, Result};
 use http_body_util::Full;
 use meshscale_core::Decision;
 use meshscale_testbed::application::Service;
-use meshscale_testbed::chart::{Chart, install_istio_kinds, output_of};
+use meshscale_testbed::chart::Chart;
 use meshscale_testbed::http::Client;
+use meshscale_testbed::kinds::install_istio_kinds;
 use meshscale_testbed::load::Load;
+use meshscale_testbed::process::output_off_thread;
 use meshscale_testbed::{eventually, tools};
 use serde_json::{Value, json};
 
-use crate::istiod::{self, items, text};
+use crate::istiod;
+use crate::json::{items, text};
 use crate::node::Node;
 use crate::pods::{self, GATEWAY};
 use crate::relay::Relay;
@@ -122,7 +125,7 @@ impl Shop {
         let mut command = Command::new(tools::repository().join("dist/meshscale"));
         command.args(arguments.split(' ')).args(["--namespace", SHOP]);
         command.env("KUBECONFIG", self.node.cluster.kubeconfig());
-        tokio::task::spawn_blocking(move || output_of(&mut command)).await?
+        output_off_thread(command).await
     }
 
     pub async fn get(&self, what: &str) -> Result<Value> {

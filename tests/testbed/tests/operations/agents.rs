@@ -7,13 +7,14 @@ use anyhow::Result;
 use http_body_util::Full;
 use meshscale_core::size::Usage;
 use meshscale_testbed::application::Service;
-use meshscale_testbed::chart::{Chart, install_istio_kinds};
+use meshscale_testbed::chart::Chart;
 use meshscale_testbed::http::{Client, request};
+use meshscale_testbed::kinds::install_istio_kinds;
 use meshscale_testbed::process::free_port;
-use meshscale_testbed::{ControlPlane, Scaler, eventually, tools};
+use meshscale_testbed::{ControlPlane, Scaler, eventually};
 use serde_json::{Value, json};
 
-use crate::{kubectl, logs};
+use crate::kubectl;
 
 pub const AUDIENCE: &str = "--audience=meshscale.dev/agent";
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
@@ -47,15 +48,12 @@ async fn running(cluster: &ControlPlane, name: &str, node: &str) -> Result<()> {
     deployment["spec"]["template"]["spec"]["nodeName"] = node.into();
     deployment["spec"]["template"]["spec"]["containers"][0]["resources"] = resources.clone();
     cluster.apply(&deployment.to_string()).await?;
-    let list = format!("get pods --selector=app={name} --output=name");
-    let pod =
-        eventually("its pod", async || Ok(Some(kubectl(cluster, &list).await?).filter(|it| !it.is_empty())))
-            .await?;
+    let pod = cluster.pod_of("default", name).await?;
     let container = container_status(name, &resources);
     let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": LONG_AGO});
     let status =
         json!({"status": {"phase": "Running", "conditions": [ready], "containerStatuses": [container]}});
-    kubectl(cluster, &format!("patch {} --subresource=status --patch={status}", pod.trim())).await.map(drop)
+    kubectl(cluster, &format!("patch pod {pod} --subresource=status --patch={status}")).await.map(drop)
 }
 
 /// A token as the kubelet would give to a pod of this account on this node.
@@ -91,8 +89,7 @@ pub async fn post(port: u16, token: &str, body: &Value) -> Result<String> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_agent_resizes_pods_of_its_own_node_and_no_others() -> Result<()> {
-    let (cluster, chart) =
-        (ControlPlane::start().await?, Chart::with_module(&std::fs::read(tools::filter()?)?)?);
+    let (cluster, chart) = (ControlPlane::start().await?, Chart::with_built_module()?);
     install_istio_kinds(&cluster).await?;
     let values = json!({"namespaces": ["default"], "agent": {"enabled": true}});
     chart.helm(&cluster.kubeconfig(), "install", "default", &values).await?;
@@ -102,7 +99,7 @@ async fn an_agent_resizes_pods_of_its_own_node_and_no_others() -> Result<()> {
     let kubeconfig = cluster.kubeconfig_of("default", "meshscale").await?;
     let flags = ["--namespace=default", "--peer-ip=127.0.0.1", "--peer-port=0"];
     let leader = Scaler::start(&kubeconfig, free_port()?, &flags).await?;
-    logs(&leader, "leading").await?;
+    leader.process.wait_for_log("leading").await?;
     let port = free_port()?;
     let agent_address = format!("--agent-address=127.0.0.1:{port}");
     let _follower =
@@ -134,5 +131,5 @@ async fn an_agent_resizes_pods_of_its_own_node_and_no_others() -> Result<()> {
     .await?;
     assert_eq!(post(port, &token, &report).await?, r#"200 {"containers":["near"]}"#);
     assert_eq!([limit_of("far").await?, limit_of("plain").await?], ["100m", "100m"]);
-    logs(&leader, "Resizing near-").await
+    leader.process.wait_for_log("Resizing near-").await
 }

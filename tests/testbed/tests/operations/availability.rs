@@ -1,22 +1,20 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use meshscale_report::Report;
 use meshscale_testbed::application::Service;
 use meshscale_testbed::http::Client;
 use meshscale_testbed::process::Signal;
-use meshscale_testbed::{ControlPlane, LocalMesh, Scaler, eventually};
-
+use meshscale_testbed::{ControlPlane, LocalMesh, Scaler, crowd, eventually};
 use serde_json::json;
 
-use crate::{Idle, kubectl, logs, replica, stop};
+use crate::{Idle, kubectl, replica, stop};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn killing_the_leader_in_a_surge_hands_over_in_fifteen_seconds_with_no_shrink() -> Result<()> {
     let web = Service::new("web", 100.0, 2).annotated("slo", "p90 < 400ms").annotated("max-replicas", "3");
     let mesh = LocalMesh::start(&[web], &[]).await?;
     let leader = replica(&mesh.control_plane.kubeconfig(), None).await?;
-    logs(&leader, "leading").await?;
+    leader.process.wait_for_log("leading").await?;
     // The proxies report only to the follower.
     let follower = replica(&mesh.control_plane.kubeconfig(), Some(mesh.reports_port)).await?;
     let load = mesh.load("web", 28.0);
@@ -43,20 +41,13 @@ async fn killing_the_leader_in_a_surge_hands_over_in_fifteen_seconds_with_no_shr
 async fn every_report_reaches_the_leader_through_a_rolling_update() -> Result<()> {
     let cluster = ControlPlane::start().await?;
     Idle::create(&cluster, "default", "web").await?;
-    let first_pod = "get pods --output=jsonpath={.items[*].metadata.name}";
-    let pod = eventually("a pod", async || {
-        Ok(Some(kubectl(&cluster, first_pod).await?).filter(|pod| !pod.is_empty()))
-    })
-    .await?;
+    let pod = cluster.pod_of("default", "web").await?;
     let old = replica(&cluster.kubeconfig(), None).await?;
-    logs(&old, "leading").await?;
+    old.process.wait_for_log("leading").await?;
     let new = replica(&cluster.kubeconfig(), None).await?;
 
-    let (version, namespace) = (Report::VERSION, "default".into());
-    let report =
-        Report { version, namespace, pod, epoch_micros: 1, interval_micros: 250_000, ..Report::default() };
     let send = async |port, path, sequence| {
-        let body = Report { sequence, ..report.clone() }.to_bytes();
+        let body = crowd::idle_report("default", &pod, sequence).to_bytes();
         anyhow::Ok(Client::default().post(port, path, body).await?.status().as_u16())
     };
     assert_eq!(send(new.reports_port, "/v1/report", 1).await?, 200);
@@ -77,7 +68,7 @@ async fn every_report_reaches_the_leader_through_a_rolling_update() -> Result<()
         anyhow::Ok(())
     };
     tokio::try_join!(stream, stop(old))?;
-    logs(&new, "restored the checkpoint").await
+    new.process.wait_for_log("restored the checkpoint").await
 }
 
 /// The leader loses only the Lease, and keeps its right to scale: nothing but its own deadline stops it.

@@ -3,19 +3,16 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use http_body_util::Full;
 use meshscale_core::Decision;
-use meshscale_testbed::chart::{Chart, install_istio_kinds};
+use meshscale_testbed::chart::Chart;
 use meshscale_testbed::http::{Client, request};
+use meshscale_testbed::kinds::install_istio_kinds;
 use meshscale_testbed::process::free_port;
-use meshscale_testbed::{ControlPlane, Scaler, eventually, tools};
+use meshscale_testbed::{ControlPlane, Scaler};
 use serde_json::{Value, json};
 
-use crate::{Idle, kubectl, logs, stop};
+use crate::{Idle, kubectl, stop};
 
 const SYSTEM: &str = "meshscale-system";
-
-fn chart() -> Result<Chart> {
-    Chart::with_module(&std::fs::read(tools::filter()?)?)
-}
 
 fn sidecar(is_gateway: bool) -> Value {
     let host = json!({"selector": {"app": "web"}, "serviceAccount": "default", "isGateway": is_gateway});
@@ -28,7 +25,7 @@ async fn render(chart: &Chart, values: &Value) -> Result<String> {
 
 #[tokio::test]
 async fn values_that_would_do_harm_or_nothing_are_refused_with_the_fix() -> Result<()> {
-    let chart = chart()?;
+    let chart = Chart::with_built_module()?;
     for (values, fix) in [
         (json!({}), "set either namespaces"),
         (json!({"namespaces": ["a"], "meshWide": true}), "set either namespaces"),
@@ -46,7 +43,7 @@ async fn values_that_would_do_harm_or_nothing_are_refused_with_the_fix() -> Resu
 
 #[tokio::test]
 async fn the_filter_goes_only_where_it_is_asked_for() -> Result<()> {
-    let chart = chart()?;
+    let chart = Chart::with_built_module()?;
     let gateway = json!({"namespace": "istio-system", "name": "gw", "selector": {"istio": "gw"}});
     for (values, wanted) in [
         (json!({"namespaces": ["a"], "monitoring": {"prometheusOperator": true, "grafana": true}}), "a"),
@@ -75,7 +72,7 @@ async fn the_filter_goes_only_where_it_is_asked_for() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_form_installs_and_works_with_no_more_rights_than_it_needs() -> Result<()> {
-    let (cluster, chart) = (ControlPlane::start().await?, chart()?);
+    let (cluster, chart) = (ControlPlane::start().await?, Chart::with_built_module()?);
     install_istio_kinds(&cluster).await?;
     for namespace in [SYSTEM, "istio-system", "a", "b"] {
         cluster.create_namespace(namespace).await?;
@@ -103,7 +100,7 @@ async fn each_form_installs_and_works_with_no_more_rights_than_it_needs() -> Res
         json!({"namespaces": ["b"], "recommendOnly": true, "agent": {"enabled": true}}),
     )
     .await?;
-    logs(&trial.scaler, "Would scale from 1 to 2").await?;
+    trial.scaler.process.wait_for_log("Would scale from 1 to 2").await?;
     assert!(trial.writes_in("b").await?.split_whitespace().eq([
         "tokenreviews.authentication.k8s.io",
         "[]",
@@ -183,7 +180,7 @@ impl<'a> Installed<'a> {
         let account = if namespace == SYSTEM { "meshscale" } else { "default" };
         let scaler =
             Scaler::start(&cluster.kubeconfig_of(namespace, account).await?, free_port()?, &flags).await?;
-        eventually("a round", async || Ok(scaler.decisions().await.ok())).await?;
+        scaler.wait_for_a_round().await?;
         Ok(Self { cluster, chart, namespace, account, scaler })
     }
 

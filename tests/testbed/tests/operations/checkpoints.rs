@@ -7,7 +7,7 @@ use meshscale_testbed::{ControlPlane, eventually};
 use rand::SeedableRng;
 use rand::distr::{Alphanumeric, SampleString};
 
-use crate::{Idle, logs, replica, stop};
+use crate::{Idle, replica, stop};
 
 const HEAD: &str = "meshscale-checkpoint";
 
@@ -31,8 +31,8 @@ async fn a_large_checkpoint_is_restored_and_an_unusable_one_is_set_aside() -> Re
     }
     let run_once = async || {
         let scaler = replica(&cluster.kubeconfig(), None).await?;
-        logs(&scaler, "leading").await?;
-        eventually("a round", async || Ok(scaler.decisions().await.ok())).await?;
+        scaler.process.wait_for_log("leading").await?;
+        scaler.wait_for_a_round().await?;
         stop(scaler).await
     };
     run_once().await?;

@@ -3,10 +3,10 @@ use meshscale_testbed::application::Service;
 use meshscale_testbed::http::Client;
 use meshscale_testbed::operator::Operator;
 use meshscale_testbed::process::Signal;
-use meshscale_testbed::{ControlPlane, LocalMesh};
+use meshscale_testbed::{ControlPlane, LocalMesh, tools};
 use serde_json::Value;
 
-use crate::{Idle, dashboard, logs, manual, monitoring, replica, stop};
+use crate::{Idle, dashboard, manual, monitoring, replica, stop};
 
 /// The application that the docs speak of. Its mesh is shared, since it takes a while to start and learn.
 #[tokio::test(flavor = "multi_thread")]
@@ -49,6 +49,12 @@ async fn status_and_explain_give_the_numbers(operator: &Operator) -> Result<()> 
     assert_eq!((&cart["workload"]["name"], &cart["mode"]), (&"cart".into(), &"recommend".into()));
     assert!((20.0..40.0).contains(&cart["rate"].as_f64().unwrap()), "{cart}");
     assert!(cart["estimatedSaving"]["coreHours"].as_f64() > Some(0.0), "{cart}");
+    let detail: Value =
+        serde_json::from_str(&operator.runs("meshscale explain -n shop cart -o json").await?)?;
+    let page = std::fs::read_to_string(tools::repository().join("docs/operating.md"))?;
+    for field in [cart, &detail].iter().flat_map(|object| object.as_object().unwrap().keys()) {
+        assert!(page.contains(&format!("`{field}`")), "docs/operating.md lacks {field}");
+    }
     let watched = operator.runs("meshscale status -n shop --watch -o json | head -n 2").await?;
     assert_eq!(watched.lines().filter(|line| serde_json::from_str::<Vec<Value>>(line).is_ok()).count(), 2);
 
@@ -166,7 +172,7 @@ async fn a_pause_outlasts_its_leader_and_schedules_budgets_and_pins_set_the_coun
     assert!(!operator.runs("meshscale resume -n default").await?.contains("All changes"));
     web.is_scaled_to(3).await?;
     assert_eq!(operator.runs("meshscale resume -A").await?, "Nothing is paused now.\n");
-    logs(&second, "in_force={}").await?;
+    second.process.wait_for_log("in_force={}").await?;
 
     operator
         .runs("kubectl annotate deployment web meshscale.dev/min-replicas=2 meshscale.dev/max-replicas=2")

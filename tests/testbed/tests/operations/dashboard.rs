@@ -144,7 +144,7 @@ async fn three_hundred_services_can_be_read_filtered_and_traced() -> Result<()> 
     let scaler = Scaler::start(&cluster.kubeconfig(), free_port()?, &[]).await?;
     let _reports = crowd::report(scaler.reports_port, "default", &services);
     let mut browser = Browser::start().await?;
-    eventually("a round", async || Ok(scaler.decisions().await.ok())).await?;
+    scaler.wait_for_a_round().await?;
     browser.open(scaler.http_port, "/").await?;
     browser.wait_until("document.querySelectorAll('[data-node]').length == 300").await?;
     browser.wait_until("document.querySelectorAll('.graph a.blue').length > 250").await?;

@@ -22,7 +22,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Map, Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::{Idle, kubectl, logs};
+use crate::{Idle, kubectl};
 
 /// Enough that their callees' names overfill a checkpoint, and their mistakes the queue of Events.
 const WORKLOADS: usize = 320;
@@ -68,7 +68,7 @@ async fn with_many_workloads(cluster: &ControlPlane) -> Result<()> {
     let gate = Gate::before(cluster).await?;
     let mut scaler = Scaler::start(&gate.kubeconfig(), free_port()?, &[]).await?;
     scaler.process.cap_memory(MEBIBYTES)?;
-    logs(&scaler, "leading").await?;
+    scaler.process.wait_for_log("leading").await?;
     // First, so that the checkpoint that they overfill falls due meanwhile.
     callees_are_bounded(&scaler, &services).await?;
 
@@ -91,7 +91,7 @@ async fn with_many_workloads(cluster: &ControlPlane) -> Result<()> {
         all_are_scaled_to(cluster, replicas).await?;
     }
     events_past_the_queue_are_only_logged(cluster, &gate, &scaler, &services).await?;
-    logs(&scaler, "split the mesh over several scalers").await?;
+    scaler.process.wait_for_log("split the mesh over several scalers").await?;
     println!("{WORKLOADS} workloads take {:.0} MiB", resident_mebibytes(scaler.process.id())?);
     Idle::create(cluster, "default", "late").await?.follows_a_floor_of(2).await?;
     scaler.process.check_running()

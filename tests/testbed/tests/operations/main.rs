@@ -37,10 +37,6 @@ async fn stop(mut scaler: Scaler) -> Result<String> {
     Ok(scaler.process.log())
 }
 
-async fn logs(scaler: &Scaler, text: &str) -> Result<()> {
-    eventually(text, async || Ok(scaler.process.log().contains(text).then_some(()))).await
-}
-
 async fn kubectl(cluster: &ControlPlane, command: &str) -> Result<String> {
     cluster.kubectl(&command.split(' ').collect::<Vec<_>>()).await
 }

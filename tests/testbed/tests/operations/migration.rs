@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::jiff::Timestamp;
-use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use meshscale_testbed::application::{APPLICATION_IMAGE, Service};
-use meshscale_testbed::chart::open_kind;
 use meshscale_testbed::operator::Operator;
-use meshscale_testbed::{ControlPlane, LocalMesh, eventually};
+use meshscale_testbed::{ControlPlane, LocalMesh, eventually, kinds};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -40,11 +38,7 @@ struct Team<'a> {
 #[tokio::test(flavor = "multi_thread")]
 async fn going_from_an_hpa_to_meshscale_and_back_never_dips_capacity() -> Result<()> {
     let cluster = ControlPlane::start_with(&[], &EAGER_HPA).await?;
-    let mut metrics = open_kind("metrics.k8s.io", "v1beta1", "PodMetrics");
-    metrics["metadata"] =
-        json!({"name": "pods.metrics.k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved"}});
-    metrics["spec"]["names"]["plural"] = "pods".into();
-    cluster.apply(&metrics.to_string()).await?;
+    kinds::install_pod_metrics(&cluster).await?;
     let services = ["client", "server"].map(|name| Service::new(name, 100.0, 2).with_replicas(3));
     let mesh = LocalMesh::start_in(cluster, "default", &services, &[]).await?;
     let _scaler = mesh.start_scaler(&[]).await?;
@@ -149,13 +143,7 @@ impl Team<'_> {
 
     /// Fails at a dip. It also stands in for the metrics API, with the CPU that the load would take.
     async fn watch_capacity(&self) -> Result<()> {
-        let kind = GroupVersionKind::gvk("metrics.k8s.io", "v1beta1", "PodMetrics");
-        let client = self.mesh.control_plane.client.clone();
-        let api = Api::<DynamicObject>::namespaced_with(
-            client,
-            "default",
-            &ApiResource::from_gvk_with_plural(&kind, "pods"),
-        );
+        let api = kinds::pod_metrics(self.mesh.control_plane.client.clone(), "default");
         let name = &self.service.name;
         for tick in 0u32.. {
             let (replicas, pods) = (self.mesh.replicas(name).await? as usize, self.mesh.proxies(name)?);

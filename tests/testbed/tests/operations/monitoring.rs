@@ -4,9 +4,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
-use meshscale_testbed::chart::output_of;
 use meshscale_testbed::http::Client;
-use meshscale_testbed::process::{Process, free_port, scratch_folder};
+use meshscale_testbed::process::{Process, free_port, output_of, scratch_folder};
 use meshscale_testbed::{Scaler, eventually, tools};
 use serde_json::{Value, json};
 

@@ -21,16 +21,7 @@ use crate::Idle;
 const TIME_CAP: Duration = Duration::from_secs(10);
 
 fn report(namespace: &str, sequence: u64) -> Report {
-    let (version, namespace, pod) = (Report::VERSION, namespace.into(), "web-0".into());
-    Report {
-        version,
-        namespace,
-        pod,
-        epoch_micros: 1,
-        sequence,
-        interval_micros: 250_000,
-        ..Report::default()
-    }
+    crowd::idle_report(namespace, "web-0", sequence)
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -42,7 +33,7 @@ async fn tenants_and_scalers_do_not_disturb_each_other() -> Result<()> {
     }
     let mut scaler = Scaler::start(&cluster.kubeconfig(), free_port()?, &[]).await?;
     scaler.process.cap_memory(400)?;
-    eventually("a round", async || Ok(scaler.decisions().await.ok())).await?;
+    scaler.wait_for_a_round().await?;
     a_report_past_any_limit_is_refused(&scaler).await?;
     a_noisy_tenant_is_slowed_and_shed_alone(&cluster, &scaler).await?;
     scaler.process.check_running()?;

@@ -3,11 +3,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use meshscale_core::AdviceOnly;
 use meshscale_testbed::application::Service;
-use meshscale_testbed::chart::open_kind;
+use meshscale_testbed::kinds::{self, open_kind};
 use meshscale_testbed::{ControlPlane, eventually};
 use serde_json::json;
 
-use crate::{Idle, kubectl, logs, replica};
+use crate::{Idle, kubectl, replica};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn any_kind_with_a_scale_subresource_is_scaled_unless_it_has_a_rival() -> Result<()> {
@@ -16,8 +16,7 @@ async fn any_kind_with_a_scale_subresource_is_scaled_unless_it_has_a_rival() -> 
     let mut kind = open_kind("example.com", "v1", "Fleet");
     kind["spec"]["versions"][0]["subresources"] =
         json!({"scale": {"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"}});
-    cluster.apply(&kind.to_string()).await?;
-    kubectl(&cluster, "wait crd --all --for=condition=Established --timeout=120s").await?;
+    kinds::install(&cluster, &kind.to_string()).await?;
     let metadata = json!({"name": "fleet", "annotations": {"meshscale.dev/mode": "auto"}});
     cluster.apply(&json!({"apiVersion": "example.com/v1", "kind": "Fleet", "metadata": metadata, "spec": {"size": 1}}).to_string()).await?;
     let uid = kubectl(&cluster, "get fleet fleet --output=jsonpath={.metadata.uid}").await?;
@@ -44,7 +43,7 @@ async fn any_kind_with_a_scale_subresource_is_scaled_unless_it_has_a_rival() -> 
     })
     .await?;
     store.set_floor(5).await?;
-    logs(&scaler, "Would scale from 2 to 5").await?;
+    scaler.process.wait_for_log("Would scale from 2 to 5").await?;
     assert_eq!(store.replicas().await?, 2);
     Ok(())
 }
@@ -66,7 +65,7 @@ async fn a_write_that_hangs_delays_no_other() -> Result<()> {
     eprintln!("the urgent write took {:.1?}", began.elapsed());
     assert!(!scaler.process.log().contains("FailedScale"), "it waited for the other write to time out");
 
-    logs(&scaler, "cannot scale from 1 to 2: no answer").await?;
+    scaler.process.wait_for_log("cannot scale from 1 to 2: no answer").await?;
     kubectl(&cluster, "delete validatingwebhookconfiguration silent").await?;
     stuck.is_scaled_to(2).await
 }

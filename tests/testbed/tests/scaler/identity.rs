@@ -8,7 +8,7 @@ use anyhow::Result;
 use http_body_util::Full;
 use meshscale_report::{Report, Role};
 use meshscale_testbed::application::{APPLICATION_IMAGE, Service};
-use meshscale_testbed::certificates::{Authority, Credentials};
+use meshscale_testbed::certificates::Authority;
 use meshscale_testbed::envoy::{Envoy, Launch};
 use meshscale_testbed::http::{Client, request};
 use meshscale_testbed::istio::{
@@ -22,17 +22,6 @@ use crate::{report, wait_for_rate};
 
 const HEADER: &str = "x-forwarded-client-cert";
 const VICTIM: &str = r#"Hash=00;Subject="";URI=spiffe://cluster.local/ns/b/sa/default"#;
-
-fn certificate(credentials: &Credentials) -> Value {
-    json!({
-        "certificate_chain": {"inline_string": credentials.certificate},
-        "private_key": {"inline_string": credentials.key},
-    })
-}
-
-fn trust(authority: &Authority) -> Value {
-    json!({"trusted_ca": {"inline_string": authority.certificate()}})
-}
 
 /// The scaler's sidecar under STRICT mTLS. `policy` is Envoy's `forward_client_cert_details`.
 async fn scalers_sidecar(
@@ -57,8 +46,8 @@ async fn scalers_sidecar(
             "@type": type_url("extensions.transport_sockets.tls.v3.DownstreamTlsContext"),
             "require_client_certificate": true,
             "common_tls_context": {
-                "tls_certificates": [certificate(&authority.for_workload(namespace, "meshscale")?)],
-                "validation_context": trust(authority),
+                "tls_certificates": [authority.for_workload(namespace, "meshscale")?.for_envoy()],
+                "validation_context": authority.trust(),
             },
         },
     });
@@ -84,9 +73,9 @@ async fn tenants_sidecar(
     patches.report_to(scaler.proxy.inbound_port);
     let tls = &mut patches.cluster["transport_socket"]["typed_config"]["common_tls_context"];
     tls["tls_certificate_sds_secret_configs"][0]["sds_config"] =
-        secret("default", "tls_certificate", certificate(&authority.for_workload(namespace, "default")?))?;
+        secret("default", "tls_certificate", authority.for_workload(namespace, "default")?.for_envoy())?;
     tls["combined_validation_context"]["validation_context_sds_secret_config"]["sds_config"] =
-        secret("ROOTCA", "validation_context", trust(authority))?;
+        secret("ROOTCA", "validation_context", authority.trust())?;
 
     let mut launch = Launch::new(Proxy::new(Role::Sidecar, namespace, pod)?, &patches, &Endpoints::new())?;
     let manager = first_connection_manager(&mut launch.bootstrap);
@@ -102,9 +91,7 @@ async fn tenant(cluster: &ControlPlane, name: &str) -> Result<String> {
     let mut deployment = service.deployment(APPLICATION_IMAGE);
     deployment["metadata"]["namespace"] = name.into();
     cluster.apply(&deployment.to_string()).await?;
-    let list = ["get", "pods", "--namespace", name, "--output=jsonpath={.items[*].metadata.name}"];
-    eventually("its pod", async || Ok(Some(cluster.kubectl(&list).await?).filter(|pod| !pod.is_empty())))
-        .await
+    cluster.pod_of(name, name).await
 }
 
 async fn status_of(port: u16, report: &Report, headers: &[&str]) -> Result<u16> {

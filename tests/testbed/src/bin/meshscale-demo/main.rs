@@ -67,9 +67,7 @@ impl Demo {
     async fn start() -> Result<Self> {
         let deadline = Instant::now() + TIME_LIMIT;
         println!("Starting Kubernetes, and an Envoy with the filter for each pod...");
-        let mesh =
-            LocalMesh::start(&services(), &[("mode", "auto"), ("min-replicas", "1"), ("max-replicas", "12")])
-                .await?;
+        let mesh = LocalMesh::start(&services(), &application::DEMO_ANNOTATIONS).await?;
         let scaler = mesh.start_scaler(&[]).await?;
         let load = mesh.load("front", CALM_RATE);
         Ok(Self {
@@ -153,15 +151,19 @@ impl Demo {
         Ok(checks.iter().all(|(holds, _)| *holds))
     }
 
-    async fn stay_up(&mut self) -> Result<()> {
-        let kubectl = tools::kubernetes("kubectl")?.canonicalize()?;
-        println!(
-            "\nThe mesh stays up, at {CALM_RATE} requests a second, until Ctrl-C. In another terminal:\n"
-        );
+    fn say_how_to_look(&self) -> Result<()> {
+        println!("\nThe dashboard is at http://127.0.0.1:{}/\nIn another terminal:\n", self.scaler.http_port);
         println!("  export KUBECONFIG={}", self.mesh.control_plane.kubeconfig().display());
-        println!("  {} get deployments,pods,events", kubectl.display());
+        println!("  {} get deployments,pods,events", tools::kubernetes("kubectl")?.canonicalize()?.display());
         println!("  target/debug/meshscale status");
-        println!("  curl -i -H 'Host: front' http://127.0.0.1:{}/\n", self.mesh.gateway_port);
+        println!("  curl -i -H 'Host: front' http://127.0.0.1:{}/", self.mesh.gateway_port);
+        Ok(())
+    }
+
+    async fn stay_up(&mut self) -> Result<()> {
+        println!("\nThe mesh stays up, at {CALM_RATE} requests a second, until Ctrl-C.");
+        self.say_how_to_look()?;
+        println!();
         loop {
             tokio::time::sleep(STEP).await;
             self.load.take();
@@ -182,7 +184,7 @@ fn recovery(moments: &[Moment]) -> Option<Duration> {
 
 async fn demonstrate(keep: bool) -> Result<ExitCode> {
     let mut demo = Demo::start().await?;
-    println!("The dashboard is at http://127.0.0.1:{}/", demo.scaler.http_port);
+    demo.say_how_to_look()?;
     let has_passed = demo.run().await?;
     if keep {
         demo.stay_up().await?;

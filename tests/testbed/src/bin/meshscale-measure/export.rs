@@ -13,10 +13,7 @@ const TOLERANCE: f64 = 0.2;
 
 pub async fn measure() -> Result<bool> {
     let services = application::demo(Duration::from_millis(250));
-    // On a machine short of CPU each new pod slows the others, and only a bound ends that.
-    let mesh =
-        LocalMesh::start(&services, &[("mode", "auto"), ("min-replicas", "1"), ("max-replicas", "12")])
-            .await?;
+    let mesh = LocalMesh::start(&services, &application::DEMO_ANNOTATIONS).await?;
     let (scaler, operator) = (mesh.start_scaler(&[]).await?, Operator::of(&mesh.control_plane)?);
     println!("The dashboard is at http://127.0.0.1:{}/", scaler.http_port);
     let (load, began) = (mesh.load("front", PHASES[0].0), Instant::now());

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use meshscale_report::Report;
 use meshscale_testbed::application::Service;
-use meshscale_testbed::http::Client;
+use meshscale_testbed::http::{Client, SIDECAR_ADDRESS, connect};
 use meshscale_testbed::load::percentile;
-use meshscale_testbed::process::{Process, free_port, scratch_folder};
+use meshscale_testbed::process::{Process, free_port, peak_mebibytes, scratch_folder};
 use meshscale_testbed::{ControlPlane, crowd, tools};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
@@ -55,9 +55,7 @@ async fn run(cluster: &ControlPlane, services: usize) -> Result<bool> {
     let (mut senders, began) = (Vec::new(), Instant::now());
     for first in (0..services).step_by(SERVICES_PER_CONNECTION) {
         // From the address of the scaler's sidecar, so that identities are checked.
-        let socket = tokio::net::TcpSocket::new_v4()?;
-        socket.bind(([127, 0, 0, 6], 0).into())?;
-        let connection = socket.connect(([127, 0, 0, 1], port).into()).await?.into_std()?;
+        let connection = connect(SIDECAR_ADDRESS, port).await?.into_std()?;
         senders.push(tokio::task::spawn_blocking(move || report(&connection, first, began + WARM_UP)));
     }
     tokio::time::sleep_until((began + WARM_UP).into()).await;
@@ -69,9 +67,7 @@ async fn run(cluster: &ControlPlane, services: usize) -> Result<bool> {
         reports += sender.await??;
     }
 
-    let status = std::fs::read_to_string(format!("/proc/{}/status", scaler.id()))?;
-    let peak = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
-    let mebibytes = peak.context("no peak")?.parse::<f64>()? / 1024.0;
+    let mebibytes = peak_mebibytes(scaler.id())?;
     let log = scaler.log();
     let rounds =
         log[log_before..].lines().filter_map(|line| line.split_once("ran a round micros=")?.1.parse().ok());
@@ -117,11 +113,7 @@ fn report(mut connection: &TcpStream, first_service: usize, measured_from: Insta
             }
             .to_bytes();
             let counts = &seconds[random.random_range(0..seconds.len())];
-            let head = format!(
-                "POST /v1/report HTTP/1.1\r\nhost: meshscale\r\ncontent-length: {}\r\n\
-                 x-forwarded-client-cert: URI=spiffe://cluster.local/ns/default/sa/default\r\n\r\n",
-                own.len() + counts.len(),
-            );
+            let head = crowd::head("default", own.len() + counts.len());
             connection.write_all(&[head.as_bytes(), &own, counts].concat())?;
             read_answer(&mut answers)?;
             taken += usize::from(Instant::now() > measured_from);

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use meshscale_testbed::application::Service;
-use meshscale_testbed::chart::open_kind;
+use meshscale_testbed::kinds::open_kind;
 use meshscale_testbed::operator::Operator;
 use meshscale_testbed::process::free_port;
 use meshscale_testbed::{ControlPlane, Scaler, crowd, eventually, tools};
@@ -141,6 +141,9 @@ async fn doctor_finds_each_planted_fault() -> Result<()> {
         ("broken-watch", "a watch of the cluster is broken"),
     ];
     doctor.finds(&faults).await?;
+    operator
+        .sees("meshscale status", &["Shrinking is paused in every namespace until a broken watch"])
+        .await?;
     assert_eq!(*doctor.found.lock().unwrap(), documented_kinds()?, "a kind of fault is not planted");
     Ok(())
 }

@@ -16,8 +16,11 @@ pub async fn plant(cluster: &ControlPlane, doctor: &Doctor, agent_port: u16) -> 
     let resized = |name| Service::new(name, 1.0, 1).annotated("mode", "auto").annotated("resize", "cpu");
     // Its status has no resources, as under a kubelet before 1.33.
     crowd::create(cluster, "sized", &resized("old")).await?;
-    for service in [resized("unwatched"), resized("refused"), resized("capped").annotated("max-cpu", "100m")]
-    {
+    for service in [
+        resized("unwatched").annotated("max-cpu", "ap=1"),
+        resized("refused"),
+        resized("capped").annotated("max-cpu", "100m"),
+    ] {
         create(cluster, &service, |_| {}).await?;
     }
     create(cluster, &resized("cramped"), |pod| {
@@ -48,6 +51,10 @@ pub async fn plant(cluster: &ControlPlane, doctor: &Doctor, agent_port: u16) -> 
         ("not-an-agent", "its token is not valid for the audience"),
         ("not-resizable", "sized/old: its pods cannot be resized in place"),
         ("no-usage", "sized/unwatched: no agent reports what 1 of its pods use"),
+        (
+            "bad-annotation",
+            "sized/unwatched: meshscale.dev/max-cpu: its pods have no container \"ap\"; write app",
+        ),
         ("resize-refused", "sized/refused: a resize of 1 of its pods was refused"),
         ("at-ceiling", "sized/capped: app needs more cpu than its ceiling, 100m"),
         ("resize-not-applied", "sized/cramped: the nodes of 1 of its pods did not apply a resize"),
