@@ -1,4 +1,4 @@
-# Each target installs the pinned tools that it needs into .tools/.
+# Each target installs the pinned tools that it needs into .tools/. A real node also needs `tests/node.sh --install`.
 SHELL := bash
 .NOTPARALLEL:
 TOOLS := $(CURDIR)/.tools
@@ -45,7 +45,7 @@ lint: ## Check formatting, clippy and shell scripts
 	cargo clippy --locked $(FILTER) --lib --examples -- -D warnings
 	find . \( -name target -o -name .tools \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
 
-test: lint filter ## Lint, then run every test
+test: lint filter ## Lint, then run every test but those of test-node
 	@$(INSTALL) kubernetes helm prometheus promtool chromium envoy-1.36 envoy-1.40
 	cargo test --locked --workspace --no-fail-fast
 
