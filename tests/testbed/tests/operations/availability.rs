@@ -71,8 +71,17 @@ async fn every_report_reaches_the_leader_through_a_rolling_update() -> Result<()
     new.process.wait_for_log("restored the checkpoint").await
 }
 
-/// The leader loses only the Lease, and keeps its right to scale: nothing but its own deadline stops it.
+/// Both mostly wait, so they run side by side.
 #[tokio::test(flavor = "multi_thread")]
+async fn the_scaler_is_cut_off_from_its_lease_or_from_the_api_server() -> Result<()> {
+    tokio::try_join!(
+        a_leader_that_cannot_renew_stops_writing_before_its_successor_starts(),
+        the_scaler_outlasts_a_stalled_and_a_restarted_api_server()
+    )
+    .map(drop)
+}
+
+/// The leader loses only the Lease, and keeps its right to scale: nothing but its own deadline stops it.
 async fn a_leader_that_cannot_renew_stops_writing_before_its_successor_starts() -> Result<()> {
     let cluster = ControlPlane::start().await?;
     let rule =
@@ -113,7 +122,6 @@ async fn a_leader_that_cannot_renew_stops_writing_before_its_successor_starts() 
     Ok(())
 }
 
-#[tokio::test(flavor = "multi_thread")]
 async fn the_scaler_outlasts_a_stalled_and_a_restarted_api_server() -> Result<()> {
     let mut cluster = ControlPlane::start().await?;
     let web = Idle::create(&cluster, "default", "web").await?;

@@ -22,7 +22,10 @@ async fn an_operator_can_see_and_question_a_live_application() -> Result<()> {
     operator.runs("kubectl -n shop annotate deployment frontend meshscale.dev/min-replicas=2").await?;
 
     monitoring::prometheus_takes_the_metrics_the_rules_and_every_query(&scaler).await?;
-    status_and_explain_give_the_numbers(&operator).await?;
+    tokio::try_join!(
+        status_and_explain_give_the_numbers(&operator),
+        a_watch_gives_a_line_for_each_look(&operator)
+    )?;
     export_gives_the_history(&operator).await?;
     for (name, status) in [("cart", 200), ("nothing", 404)] {
         let page = Client::default().get(scaler.http_port, &format!("/workloads/shop/{name}")).await?;
@@ -34,6 +37,8 @@ async fn an_operator_can_see_and_question_a_live_application() -> Result<()> {
 
     dashboard::an_outage_is_shown(&mut browser, || scaler.process.signal(Signal::KILL)).await?;
     scaler.process.exit_status().await?;
+    // Or the successor would wait for it to run out.
+    operator.runs("kubectl delete lease meshscale").await?;
     let _successor = mesh.start_scaler(&[]).await?;
     operator.sees("meshscale explain -n shop frontend", &["0 ", "UTC  Scaling from 1 to 2"]).await.map(drop)
 }
@@ -55,8 +60,6 @@ async fn status_and_explain_give_the_numbers(operator: &Operator) -> Result<()> 
     for field in [cart, &detail].iter().flat_map(|object| object.as_object().unwrap().keys()) {
         assert!(page.contains(&format!("`{field}`")), "docs/operating.md lacks {field}");
     }
-    let watched = operator.runs("meshscale status -n shop --watch -o json | head -n 2").await?;
-    assert_eq!(watched.lines().filter(|line| serde_json::from_str::<Vec<Value>>(line).is_ok()).count(), 2);
 
     let facts = [
         "Scaling from 1 to 2",
@@ -86,6 +89,12 @@ async fn status_and_explain_give_the_numbers(operator: &Operator) -> Result<()> 
         .sees("meshscale explain -n shop nothing", &["1 error: the scaler sees no workload nothing in shop"])
         .await
         .map(drop)
+}
+
+async fn a_watch_gives_a_line_for_each_look(operator: &Operator) -> Result<()> {
+    let watched = operator.runs("meshscale status -n shop --watch -o json | head -n 2").await?;
+    assert_eq!(watched.lines().filter(|line| serde_json::from_str::<Vec<Value>>(line).is_ok()).count(), 2);
+    Ok(())
 }
 
 async fn trouble_does_not_hide_a_pause(operator: &Operator) -> Result<()> {
