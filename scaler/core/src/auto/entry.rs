@@ -17,6 +17,8 @@ const WINDOW_ROUNDS: u32 = SLO_WINDOW.as_secs() as u32;
 const AFTERMATH_ROUNDS: u32 = 3;
 /// Rounds over which the least cores, and a rise in unloaded latency, are averaged.
 const LONG_MEMORY: f64 = 1_800.0;
+/// One miss may be chance. A second within this many windows is looked into.
+const REPEAT_WINDOWS: u32 = 5;
 /// An SLO that cannot be met is replaced by this multiple of the usual unloaded latency.
 const FALLBACK_TARGET: f64 = 1.5;
 
@@ -37,8 +39,9 @@ pub(super) struct Entry {
     is_unattainable: bool,
     #[serde(skip)]
     window: OpenWindow,
+    /// Windows left in which another unexplained miss would count.
     #[serde(skip)]
-    unexplained_windows: u32,
+    repeat_windows: u32,
     #[serde(skip)]
     calm_rounds: u32,
     #[serde(skip)]
@@ -63,7 +66,7 @@ impl Entry {
             usual_unloaded: None,
             is_unattainable: false,
             window: OpenWindow::default(),
-            unexplained_windows: 0,
+            repeat_windows: 0,
             calm_rounds: 0,
             modelled_services: 0,
         }
@@ -148,8 +151,10 @@ impl Entry {
         }
         let is_unexplained =
             observed > objective.target && expected < objective.target && !self.is_unattainable;
-        self.unexplained_windows = if is_unexplained { self.unexplained_windows + 1 } else { 0 };
-        (self.unexplained_windows >= 2).then_some(Unexplained { excess_seconds: observed - expected })
+        let is_repeated = self.repeat_windows > 0;
+        self.repeat_windows =
+            if is_unexplained { REPEAT_WINDOWS } else { self.repeat_windows.saturating_sub(1) };
+        (is_unexplained && is_repeated).then_some(Unexplained { excess_seconds: observed - expected })
     }
 
     /// If no size can meet the SLO, returns the best latency, and makes the objective one that is worth

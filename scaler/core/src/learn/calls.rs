@@ -62,6 +62,10 @@ impl Calls {
             (sample.tally.served(false) - sample.tally.ended()) / (2.0 + 2.0 * sample.arrivals.sqrt());
         let is_failing = sample.tally.errors > FAILING_SHARE * sample.tally.ended();
         let served = sample.tally.served(false);
+        // While requests pile up in the pod or drain from it, calls follow the arrivals if they come before the
+        // wait, and the departures if they come after it.
+        let (fewer, more) = (served.min(sample.arrivals), served.max(sample.arrivals));
+        let is_unsettled = more - fewer > 3.0 + 3.0 * more.sqrt();
         for (name, call) in &mut self.by_callee {
             let counts = sample.calls.get(name.as_str()).copied().unwrap_or_default();
             if counts.calls > 0.0 {
@@ -70,8 +74,12 @@ impl Calls {
                 call.latency.add(counts.seconds, counts.successes, MEMORY_ROUNDS, TIMES);
             }
             let is_telling = call.per_request().is_none_or(|known| {
-                let has_risen = counts.calls > 1.2 * known * served + 3.0 * counts.calls.sqrt();
-                !is_failing && (piled_up.abs() < 1.0 || piled_up > 0.0 && has_risen)
+                let is_over = |calls: f64, usual: f64| calls > 1.2 * usual + 3.0 * calls.sqrt();
+                let is_explained = is_unsettled
+                    && !is_over(counts.calls, known * more)
+                    && !is_over(known * fewer, counts.calls);
+                let has_risen = is_over(counts.calls, known * served);
+                !is_failing && !is_explained && (piled_up.abs() < 1.0 || piled_up > 0.0 && has_risen)
             });
             if is_telling && (served > 0.0 || sample.arrivals > 0.0) {
                 call.per_request.add(counts.calls, served, MEMORY_ROUNDS, COUNTS);

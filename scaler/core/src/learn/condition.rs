@@ -1,10 +1,9 @@
 //! How a service is doing now: its queue, and what more pods could not cure.
 
-use std::time::Duration;
-
 use meshscale_report::Report;
 
 use super::capacity::Estimate;
+use super::growth::{Growth, Overload};
 use super::sample::{busy_and_queued, newly_waiting};
 use super::workers::Shape;
 use crate::Time;
@@ -17,25 +16,6 @@ const OVERLOAD_TURNS: f64 = 8.0;
 const OVERLOAD_SECONDS: f64 = 0.1;
 /// Rounds over which skew and coldness are averaged.
 const MEMORY: f64 = 5.0;
-/// How long added pods get to raise the throughput, and how long their failure to is remembered.
-const TRIAL_ROUNDS: u32 = 15;
-const FUTILE_FOR: Duration = Duration::from_secs(900);
-
-/// An overload, from the size at which it began.
-#[derive(Clone, Copy, Debug)]
-struct Trial {
-    pods: u32,
-    throughput: f64,
-    rounds_since_growth: u32,
-}
-
-/// Pods beyond this count did not raise the throughput.
-#[derive(Clone, Copy, Debug)]
-struct Futile {
-    pods: u32,
-    throughput: f64,
-    since: Time,
-}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Condition {
@@ -52,28 +32,26 @@ pub(crate) struct Condition {
     pub skew: Option<f64>,
     /// Young pods are much slower than warm ones.
     pub has_cold_pods: bool,
-    futile: Option<Futile>,
-    /// Giving pods up cost throughput, so in this overload they do help.
-    is_disproved: bool,
-    trial: Option<Trial>,
-    calm_rounds: u32,
+    growth: Growth,
     skewed_rounds: u32,
     mean_queued: f64,
     throughput: f64,
     hottest_rate: f64,
     total_rate: f64,
+    /// Seconds of work, and successes.
     young_work: (f64, f64),
+    warm_work: (f64, f64),
 }
 
 impl Condition {
     /// Pods beyond this count were tried, and served no more requests.
     pub fn futile_above(&self) -> Option<u32> {
-        self.futile.map(|futile| futile.pods)
+        self.growth.futile_above()
     }
 
     /// Pods were added to an overload, and have not raised its throughput yet.
     pub fn is_on_trial(&self) -> bool {
-        self.is_overloaded && self.trial.is_some_and(|trial| trial.rounds_since_growth > 0)
+        self.growth.is_on_trial()
     }
 
     /// Traffic takes a moment to reach pods that have just turned Ready, and that is no fault.
@@ -119,53 +97,27 @@ impl Condition {
         let is_skewed = self.hottest_rate > (3.0 * others).max(0.7 * pod.capacity())
             && (is_lopsided || self.skew.is_some());
 
-        let young = || ready().filter(|sample| !sample.is_warm);
-        fade(&mut self.young_work.0, young().map(|sample| work(sample).0).sum());
-        fade(&mut self.young_work.1, young().map(|sample| sample.report.inbound.successes() as f64).sum());
+        let of_age = |is_warm: bool| ready().filter(move |sample| sample.is_warm == is_warm);
+        for ((busy, successes), is_warm) in [(&mut self.young_work, false), (&mut self.warm_work, true)] {
+            fade(busy, of_age(is_warm).map(|sample| work(sample).0).sum());
+            fade(successes, of_age(is_warm).map(|sample| sample.report.inbound.successes() as f64).sum());
+        }
+        // What slows the warm pods too is not coldness.
+        let warm_time = pod.hold_time.max(self.warm_work.0 / (self.warm_work.1 + 3.0));
         self.has_cold_pods =
-            young().next().is_some() && self.young_work.0 > 1.5 * pod.hold_time * (self.young_work.1 + 3.0);
+            of_age(false).next().is_some() && self.young_work.0 > 1.5 * warm_time * (self.young_work.1 + 3.0);
         self.skew = (is_skewed && round.ready > 1 && !self.has_cold_pods)
             .then(|| self.hottest_rate / self.total_rate);
         self.skewed_rounds = self.skew.map_or(0, |_| self.skewed_rounds.saturating_add(1));
 
         fade(&mut self.throughput, round.per_second(|sample| worked_on(&sample.report)));
-        self.judge_growth(now, round.ready);
-    }
-
-    fn judge_growth(&mut self, now: Time, ready: u32) {
-        self.calm_rounds = if self.is_overloaded { 0 } else { self.calm_rounds.saturating_add(1) };
-        if self.calm_rounds >= TRIAL_ROUNDS
-            || self.futile.is_some_and(|futile| !now.is_within(FUTILE_FOR, futile.since))
-        {
-            (self.trial, self.futile, self.is_disproved) = (None, None, false);
-        }
-        if self.is_overloaded && self.futile.is_some_and(|futile| self.throughput < 0.8 * futile.throughput) {
-            (self.trial, self.futile, self.is_disproved) = (None, None, true);
-        }
-        if self.skew.is_some() {
-            self.trial = None;
-            return;
-        }
-        if !self.is_overloaded || self.futile.is_some() || self.is_disproved {
-            return;
-        }
-        let here = Trial { pods: ready, throughput: self.throughput, rounds_since_growth: 0 };
-        let trial = self.trial.get_or_insert(here);
-        let growth = f64::from(ready) / f64::from(trial.pods.max(1)) - 1.0;
-        if ready <= trial.pods {
-            *trial = here;
-        } else if growth >= 0.4 {
-            trial.rounds_since_growth += 1;
-            let is_over = trial.rounds_since_growth >= TRIAL_ROUNDS;
-            if self.throughput > trial.throughput * (1.0 + 0.2 * growth.min(1.0))
-                || is_over && self.has_cold_pods
-            {
-                *trial = here;
-            } else if is_over {
-                self.futile =
-                    Some(Futile { pods: trial.pods.max(1), throughput: self.throughput, since: now });
-            }
-        }
+        let overload = self.is_overloaded.then_some(Overload {
+            pods: round.ready,
+            throughput: self.throughput,
+            is_skewed: self.skew.is_some(),
+            has_cold_pods: self.has_cold_pods,
+        });
+        self.growth.judge(now, overload);
     }
 }
 

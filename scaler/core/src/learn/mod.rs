@@ -6,6 +6,7 @@ mod condition;
 mod cpu_limit;
 mod delay;
 mod evidence;
+mod growth;
 mod lightest;
 mod queueing;
 mod ratio;

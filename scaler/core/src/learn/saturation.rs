@@ -65,6 +65,9 @@ pub(super) struct Saturation {
     spell: Spell,
     #[serde(skip)]
     recent: Flow,
+    /// What a pod served before the spell, and the promise then.
+    #[serde(skip)]
+    calm: (Flow, f64),
     #[serde(skip)]
     now: Time,
 }
@@ -102,7 +105,15 @@ impl Saturation {
         let rate_per_pod = flow.rate_per_pod(0.0);
         let was_queued =
             time_in_pod > QUEUED * sample.tally.time_in_pod(false) && sample.tally.ended() >= 5.0;
-        let is_telling = was_queued && full_rounds >= FEWEST_ROUNDS && flow.served >= FEWEST_REQUESTS;
+        if full_rounds == 0 {
+            self.calm.0.add(0.95, sample.tally.served(false), sample.pod_seconds);
+            self.calm.1 = promise;
+        }
+        // Pods that served less than they do with ease were held up by something else, which has passed.
+        let with_ease = self.calm.0.rate_per_pod(-1.0) * (promise / self.calm.1).min(1.0);
+        let was_held_up = FALSE_PROMISE * flow.rate_per_pod(1.0) < with_ease;
+        let is_telling =
+            was_queued && !was_held_up && full_rounds >= FEWEST_ROUNDS && flow.served >= FEWEST_REQUESTS;
         if is_telling && promise > FALSE_PROMISE * flow.rate_per_pod(1.0) {
             let period = self.limit.map_or(FIRST_PERIOD, |old| (old.period * 4).min(LONGEST_PERIOD));
             self.limit = Some(Limit { rate_per_pod, seen: self.now, period });

@@ -1,0 +1,102 @@
+//! Whether the pods added to an overload raise its throughput.
+//!
+//! Both answers that stop growth, "wait and see" and "they do not help", must end by themselves: an
+//! overload that is never grown out of is an outage.
+
+use std::time::Duration;
+
+use crate::Time;
+
+/// How long added pods get to raise the throughput, and the calm that ends an overload.
+const TRIAL_ROUNDS: u32 = 15;
+const COLD_TRIAL_ROUNDS: u32 = 90;
+/// An overload can seem to pause for this long.
+const LULL_ROUNDS: u32 = 3;
+/// Fewer added pods than this share tell nothing.
+const TELLING_GROWTH: f64 = 0.4;
+/// Throughput that moves by this share has changed.
+const CHANGE: f64 = 0.2;
+/// A hidden bottleneck may go with no sign, so pods are tried again: after twice as long each time.
+const FIRST_RETRY: Duration = Duration::from_secs(120);
+const LONGEST_RETRY: Duration = Duration::from_secs(900);
+
+/// One round of an overload.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Overload {
+    pub pods: u32,
+    pub throughput: f64,
+    pub is_skewed: bool,
+    pub has_cold_pods: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Verdict {
+    #[default]
+    Untried,
+    /// Measured against the size at which it began.
+    Open { pods: u32, throughput: f64, rounds_since_growth: u32 },
+    /// Pods beyond this count did not raise the throughput.
+    Futile { pods: u32, throughput: f64, since: Time },
+    /// Giving pods up cost throughput, so in this overload they do help.
+    Helps,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Growth {
+    verdict: Verdict,
+    retry_after: Option<Duration>,
+    calm_rounds: u32,
+}
+
+impl Growth {
+    pub fn futile_above(&self) -> Option<u32> {
+        if let Verdict::Futile { pods, .. } = self.verdict { Some(pods) } else { None }
+    }
+
+    pub fn is_on_trial(&self) -> bool {
+        self.calm_rounds < LULL_ROUNDS
+            && matches!(self.verdict, Verdict::Open { rounds_since_growth: 1.., .. })
+    }
+
+    pub fn judge(&mut self, now: Time, overload: Option<Overload>) {
+        let Some(overload) = overload else {
+            self.calm_rounds += 1;
+            if self.calm_rounds >= TRIAL_ROUNDS {
+                *self = Self::default();
+            }
+            return;
+        };
+        self.calm_rounds = 0;
+        let anew =
+            Verdict::Open { pods: overload.pods, throughput: overload.throughput, rounds_since_growth: 0 };
+        self.verdict = match self.verdict {
+            Verdict::Futile { throughput, .. } if overload.throughput < (1.0 - CHANGE) * throughput => {
+                Verdict::Helps
+            }
+            Verdict::Futile { throughput, since, .. } => {
+                let is_due = !self.retry_after.is_some_and(|wait| now.is_within(wait, since));
+                let has_eased = overload.throughput > (1.0 + CHANGE) * throughput;
+                if is_due || has_eased { anew } else { self.verdict }
+            }
+            Verdict::Helps => Verdict::Helps,
+            _ if overload.is_skewed => Verdict::Untried,
+            Verdict::Open { pods, throughput, rounds_since_growth } if overload.pods > pods => {
+                let growth = f64::from(overload.pods) / f64::from(pods.max(1)) - 1.0;
+                let rounds_since_growth = if growth < TELLING_GROWTH { 0 } else { rounds_since_growth + 1 };
+                let has_helped = overload.throughput > throughput * (1.0 + CHANGE * growth.min(1.0));
+                let is_over = rounds_since_growth
+                    >= if overload.has_cold_pods { COLD_TRIAL_ROUNDS } else { TRIAL_ROUNDS };
+                if rounds_since_growth > 0 && has_helped {
+                    anew
+                } else if is_over {
+                    self.retry_after =
+                        Some(self.retry_after.map_or(FIRST_RETRY, |wait| LONGEST_RETRY.min(2 * wait)));
+                    Verdict::Futile { pods: pods.max(1), throughput: overload.throughput, since: now }
+                } else {
+                    Verdict::Open { pods, throughput, rounds_since_growth }
+                }
+            }
+            Verdict::Untried | Verdict::Open { .. } => anew,
+        };
+    }
+}
