@@ -7,9 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::{self, Node};
 use crate::learn::Learned;
-use crate::observe::Observer;
-use crate::safety::{self, Allowed, Guard};
-use crate::size::{self, PodResize, Sizing, Usage};
+use crate::observe::{Observer, RepeatedReport};
+use crate::safety::guard::Guard;
+use crate::safety::{self, Allowed};
+use crate::size::sizing::Sizing;
+use crate::size::{self, PodResize, Usage};
+use crate::state::State;
 use crate::{
     CallEvidence, CalleeEvidence, Cluster, Decision, Evidence, Mode, Settings, SloStatus, Stage, Time,
     WorkloadId,
@@ -19,26 +22,20 @@ use crate::{auto, microscaler};
 /// Rounds for which a workload's state outlives it, so that a slow watch or a re-creation loses nothing.
 const KEPT_ROUNDS: u32 = 600;
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("this report, or a later one from its pod, has already been counted")]
-pub struct RepeatedReport;
-
 /// Everything that is remembered of one workload.
 #[derive(Default)]
-pub(crate) struct State {
-    pub observer: Observer,
-    pub learned: Learned,
-    pub guard: Guard,
-    pub auto: auto::Memory,
-    pub microscaler: microscaler::Memory,
-    pub size: Sizing,
+struct Remembered {
+    state: State,
+    auto: auto::Memory,
+    microscaler: microscaler::Memory,
     absent_rounds: u32,
 }
 
-impl State {
+impl Remembered {
     /// It counts as absent until a cluster view lists it.
     fn of(workload: &WorkloadId) -> Self {
-        Self { observer: Observer::of(workload), absent_rounds: 1, ..Self::default() }
+        let state = State { observer: Observer::of(workload), ..State::default() };
+        Self { state, absent_rounds: 1, ..Self::default() }
     }
 }
 
@@ -65,44 +62,38 @@ pub struct SavedWorkload {
 
 pub struct Engine {
     settings: Settings,
-    states: BTreeMap<WorkloadId, State>,
+    workloads: BTreeMap<WorkloadId, Remembered>,
 }
 
 impl Engine {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, states: BTreeMap::new() }
+        Self { settings, workloads: BTreeMap::new() }
     }
 
     pub fn restore(settings: Settings, checkpoint: Checkpoint) -> Self {
-        let states =
-            checkpoint.workloads.into_iter().map(|(id, SavedWorkload { learned, guard, auto, size })| {
-                let state = State {
-                    learned,
-                    guard: guard.after_restart(),
-                    auto,
-                    size: size.after_restart(),
-                    ..State::of(&id)
-                };
-                (id, state)
-            });
-        Self { settings, states: states.collect() }
+        let restore = |(id, SavedWorkload { learned, guard, auto, size }): (WorkloadId, SavedWorkload)| {
+            let fresh = Remembered::of(&id);
+            let state =
+                State { learned, guard: guard.after_restart(), size: size.after_restart(), ..fresh.state };
+            (id, Remembered { state, auto, ..fresh })
+        };
+        Self { settings, workloads: checkpoint.workloads.into_iter().map(restore).collect() }
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        let known =
-            self.states.iter().filter(|(_, state)| state.learned.has_served || state.size.is_active());
-        let workloads = known.map(|(id, State { learned, guard, auto, size, .. })| {
-            (
-                id.clone(),
-                SavedWorkload {
-                    learned: learned.clone(),
-                    guard: guard.clone(),
-                    auto: auto.clone(),
-                    size: size.clone(),
-                },
-            )
-        });
-        Checkpoint { version: Checkpoint::VERSION, workloads: workloads.collect() }
+        let save = |(id, Remembered { state, auto, .. }): (&WorkloadId, &Remembered)| {
+            let saved = || SavedWorkload {
+                learned: state.learned.clone(),
+                guard: state.guard.clone(),
+                auto: auto.clone(),
+                size: state.size.clone(),
+            };
+            (state.learned.has_served || state.size.is_active()).then(|| (id.clone(), saved()))
+        };
+        Checkpoint {
+            version: Checkpoint::VERSION,
+            workloads: self.workloads.iter().filter_map(save).collect(),
+        }
     }
 
     /// Takes a report from a pod of this workload. The caller vouches for whose it is.
@@ -112,7 +103,7 @@ impl Engine {
 
     /// The history of the load that a workload takes from outside its application, newest first.
     pub fn outside_load(&self, workload: &WorkloadId) -> Vec<(Time, f64)> {
-        self.states.get(workload).map(|state| state.auto.outside_load()).unwrap_or_default()
+        self.workloads.get(workload).map(|remembered| remembered.auto.outside_load()).unwrap_or_default()
     }
 
     /// Records that a decision's change was written.
@@ -142,15 +133,20 @@ impl Engine {
 
     /// Runs one round; call it once a second. Gives a decision for each workload whose mode is not `off`.
     pub fn decide(&mut self, now: Time, cluster: &Cluster) -> Vec<Decision> {
-        cluster.workloads.keys().for_each(|id| self.state_of(id).absent_rounds = 0);
-        self.states.retain(|_, state| {
-            state.absent_rounds += 1;
-            state.absent_rounds <= KEPT_ROUNDS
+        cluster.workloads.keys().for_each(|id| self.remembered(id).absent_rounds = 0);
+        self.workloads.retain(|_, remembered| {
+            remembered.absent_rounds += 1;
+            remembered.absent_rounds <= KEPT_ROUNDS
         });
         let settings = &self.settings;
-        let present = self.states.values_mut().filter(|state| state.absent_rounds == 1);
+        let present = self.workloads.values_mut().filter(|remembered| remembered.absent_rounds == 1);
         let mut nodes: Vec<Node> = Vec::with_capacity(cluster.workloads.len());
-        for ((id, workload), state) in cluster.workloads.iter().zip(present) {
+        let (mut of_auto, mut of_microscaler) = (Vec::new(), Vec::new());
+        for ((id, workload), Remembered { state, auto, microscaler, .. }) in
+            cluster.workloads.iter().zip(present)
+        {
+            of_auto.push(auto);
+            of_microscaler.push(microscaler);
             let replicas = state.guard.writers.observe(now, workload);
             let round = state.observer.close_round(now, workload, settings.microscaler_window);
             state.size.observe(now, workload, &round);
@@ -161,8 +157,8 @@ impl Engine {
 
         graph::connect(&mut nodes, cluster);
         size::axes::widen(now, &mut nodes, cluster);
-        auto::propose(now, settings, &mut nodes);
-        microscaler::propose(now, settings, &mut nodes);
+        auto::propose(now, settings, &mut nodes, &mut of_auto);
+        microscaler::propose(now, settings, &mut nodes, &mut of_microscaler);
         size::axes::order(&mut nodes);
         let allowed = safety::apply(now, &mut nodes, cluster);
         size::resize(now, &mut nodes, &allowed, cluster);
@@ -173,7 +169,11 @@ impl Engine {
     }
 
     fn state_of(&mut self, workload: &WorkloadId) -> &mut State {
-        self.states.entry(workload.clone()).or_insert_with(|| State::of(workload))
+        &mut self.remembered(workload).state
+    }
+
+    fn remembered(&mut self, workload: &WorkloadId) -> &mut Remembered {
+        self.workloads.entry(workload.clone()).or_insert_with(|| Remembered::of(workload))
     }
 }
 

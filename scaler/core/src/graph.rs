@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use meshscale_report::Traffic;
 
-use crate::engine::State;
 use crate::learn::{Estimate, FAILING_SHARE, Surroundings};
 use crate::observe::Round;
 use crate::size::PodResize;
+use crate::state::State;
 use crate::{AdviceOnly, Cluster, Finding, Mode, Reason, Slo, Strategy, Time, Workload, WorkloadId};
 
 pub(crate) struct Edge {

@@ -5,6 +5,7 @@
 
 mod auto;
 mod cluster;
+mod correction;
 mod decision;
 mod engine;
 mod forecast;
@@ -17,6 +18,7 @@ pub mod policy;
 mod safety;
 mod settings;
 pub mod size;
+mod state;
 mod time;
 mod writes;
 
@@ -25,14 +27,15 @@ pub mod parts {
     pub use crate::forecast::ridge::Ridge;
     pub use crate::gaussian::{Belief, Prior, regress};
     pub use crate::learn::PodModel;
-    pub use crate::size::tower::two_means;
+    pub use crate::size::targets::two_means;
 }
 
 pub use cluster::{Cluster, Pause, Pod, PodState, Workload, WorkloadId};
 pub use decision::{
     AdviceOnly, CallEvidence, CalleeEvidence, Decision, Evidence, Finding, Hold, Reason, SloStatus,
 };
-pub use engine::{Checkpoint, Engine, RepeatedReport, SavedWorkload};
+pub use engine::{Checkpoint, Engine, SavedWorkload};
+pub use observe::RepeatedReport;
 pub use policy::{Mode, Policy, Priority, Slo, Strategy};
 pub use settings::{Settings, Stage, UnknownStage};
 pub use time::Time;

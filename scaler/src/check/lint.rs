@@ -1,13 +1,10 @@
 //! Finds the annotations in a manifest, and hands them to the parser that the scaler uses.
 
-use meshscale_core::policy::{Annotations, Place, is_ours};
+use meshscale_core::policy::{Annotations, MAX_PROBLEMS, Place, is_ours};
 use serde::Serialize;
 
 use super::yaml::{self, Entry, Node};
 use crate::names::PROXY_CONTAINER;
-
-/// The parser gives no more than this for the keys in one place of an object.
-const MOST_PROBLEMS: usize = 16;
 
 #[derive(Serialize)]
 pub struct Finding {
@@ -111,9 +108,9 @@ impl Findings {
             if !containers.is_empty() {
                 annotations.check_containers(&containers, has_another_injector(object));
             }
-            if annotations.problems.len() == MOST_PROBLEMS {
+            if annotations.problems.len() == MAX_PROBLEMS {
                 self.notes.push(format!(
-                    "{file}:{line}: note: {name}: stopped at {MOST_PROBLEMS} errors; fix them, and check again for more"
+                    "{file}:{line}: note: {name}: stopped at {MAX_PROBLEMS} errors; fix them, and check again for more"
                 ));
             }
             for problem in annotations.problems {

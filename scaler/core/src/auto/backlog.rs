@@ -2,11 +2,10 @@
 
 use super::application::Application;
 use super::demand::Demand;
+use crate::forecast::LONGEST_QUEUE;
 use crate::graph::Node;
 use crate::{PodState, Time};
 
-/// Callers give up on a queue this many seconds long.
-const LONGEST_QUEUE: f64 = 10.0;
 /// A queue shorter than this many seconds of load drains by itself.
 const SHORTEST_QUEUE: f64 = 0.5;
 /// So does one that takes less than this share of the seconds that the SLOs have to spare.
@@ -20,19 +19,20 @@ const MOST_EXTRA: f64 = 0.65;
 pub(super) fn extra_rates(
     now: Time,
     application: &Application,
-    nodes: &mut [Node],
+    nodes: &[Node],
+    drain_shares: Vec<&mut f64>,
     demand: &Demand,
     price: f64,
     spare_seconds: f64,
 ) -> Vec<f64> {
     let mut own = Vec::with_capacity(application.members.len());
-    for (member, &index) in application.members.iter().enumerate() {
-        let node = &mut nodes[index];
+    for (member, held) in drain_shares.into_iter().enumerate() {
+        let node = &nodes[application.members[member]];
         let level = demand.level[member];
         let share = drain_share(now, node, level, f64::from(demand.lead[member]), price, spare_seconds);
         // Held until the queue is gone: the pods that it asked for make the queue look short.
-        node.state.auto.drain_share = share.map_or(0.0, |share| share.max(node.state.auto.drain_share));
-        own.push(node.state.auto.drain_share * level);
+        *held = share.map_or(0.0, |share| share.max(*held));
+        own.push(*held * level);
     }
     let room: Vec<f64> =
         demand.passes.iter().zip(&demand.level).map(|(most, level)| (most - level).max(0.0)).collect();

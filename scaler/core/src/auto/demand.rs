@@ -1,7 +1,5 @@
 //! What each service will be asked for: load from outside, forecast and carried down the call graph.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
 use super::application::Application;
@@ -41,37 +39,36 @@ pub(super) struct Demand {
     pub lead: Vec<u32>,
     /// The most that it can pass on, where it cannot grow.
     pub passes: Vec<f64>,
+    /// Some member is resized. If none is, the advice is what would be done with no bounds.
+    pub acts: bool,
 }
 
 pub(super) fn estimate(
     now: Time,
     settings: &Settings,
     application: &Application,
-    nodes: &mut [Node],
-    price: f64,
+    nodes: &[Node],
+    mut sources: Vec<&mut Source>,
+    outlooks: &[Outlook],
 ) -> Demand {
-    let members = &application.members;
-    let lead: Vec<u32> =
-        members.iter().map(|&index| lead_for(nodes[index].state.learned.startup.seconds())).collect();
-    let outlooks = outlooks(application, nodes, &lead, price);
+    let (members, lead) = (&application.members, leads(application, nodes));
     let acts = members.iter().any(|&index| nodes[index].advice_only().is_none());
     let passes: Vec<f64> =
         members.iter().map(|&index| if acts { most_served(&nodes[index]) } else { f64::MAX }).collect();
 
-    let all_outside: f64 = members.iter().map(|&index| nodes[index].state.auto.source.level()).sum();
+    let all_outside: f64 = sources.iter().map(|source| source.level()).sum();
     let mut outside = Vec::with_capacity(members.len());
     for (member, &index) in members.iter().enumerate() {
         let from_members: f64 = application.callers[member]
             .iter()
             .map(|link| {
                 let caller = &nodes[members[link.from]];
-                caller.edges[link.edge].rate.unwrap_or(caller.state.auto.source.last_level * link.per_request)
+                caller.edges[link.edge].rate.unwrap_or(sources[link.from].last_level * link.per_request)
             })
             .sum();
-        let node = &mut nodes[index];
-        let rates = node.offered(now).map(|offered| (offered, offered - from_members));
-        let (source, has_no_callers) = (&mut node.state.auto.source, application.callers[member].is_empty());
-        let (level, mut planned) = source.advance(now, rates, has_no_callers, &outlooks, all_outside);
+        let rates = nodes[index].offered(now).map(|offered| (offered, offered - from_members));
+        let has_no_callers = application.callers[member].is_empty();
+        let (level, mut planned) = sources[member].advance(now, rates, has_no_callers, outlooks, all_outside);
         if !settings.uses(Stage::Forecast) {
             planned.fill(level * FIXED_HEADROOM);
         }
@@ -93,8 +90,7 @@ pub(super) fn estimate(
         application.spread(&passes, |member, passed| passed + f64::from(u8::from(is_queued(member))));
     for (member, &index) in members.iter().enumerate() {
         let is_flushed = application.callers[member].iter().any(|link| below_a_queue[link.from] > 0.0);
-        let state = &mut *nodes[index].state;
-        let (arrivals, source) = (state.learned.arrivals.rate(), &mut state.auto.source);
+        let (arrivals, source) = (nodes[index].state.learned.arrivals.rate(), &mut sources[member]);
         let is_surprise = arrivals > 1.1 * level[member] + 2.0 * arrivals.sqrt() && !is_flushed;
         source.surprising_rounds = if is_surprise { source.surprising_rounds.saturating_add(1) } else { 0 };
         if source.surprising_rounds > 2 {
@@ -103,15 +99,12 @@ pub(super) fn estimate(
         }
         source.last_level = level[member];
     }
-    Demand { outside: outside.iter().map(|(level, _)| level).sum(), level, planned, lead, passes }
+    Demand { outside: outside.iter().map(|(level, _)| level).sum(), level, planned, lead, passes, acts }
 }
 
-/// One for each lead among the members, shortest first.
-fn outlooks(application: &Application, nodes: &[Node], leads: &[u32], price: f64) -> Vec<Outlook> {
-    let survey = &nodes[application.members[0]].state.auto.survey;
-    let outlook =
-        |&lead: &u32| Outlook { lead, price, spare_seconds: survey.spare_seconds, sizes: survey.sizes(lead) };
-    leads.iter().collect::<BTreeSet<_>>().into_iter().map(outlook).collect()
+/// By member.
+pub(super) fn leads(application: &Application, nodes: &[Node]) -> Vec<u32> {
+    application.members.iter().map(|&index| lead_for(nodes[index].state.learned.startup.seconds())).collect()
 }
 
 fn most_served(node: &Node) -> f64 {

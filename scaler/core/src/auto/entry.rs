@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::application::Application;
-use super::correction::Correction;
 use super::demand::Demand;
 use super::objective::{Objective, QUEUE_DRIFT, Waits};
 use super::tail::{Tail, own_delay};
 use crate::Slo;
+use crate::correction::Correction;
 use crate::graph::Node;
 use crate::observe::SLO_WINDOW;
 
@@ -21,11 +21,6 @@ const LONG_MEMORY: f64 = 1_800.0;
 const REPEAT_WINDOWS: u32 = 5;
 /// An SLO that cannot be met is replaced by this multiple of the usual unloaded latency.
 const FALLBACK_TARGET: f64 = 1.5;
-
-/// A window whose latency was well above both the SLO and the model, with nothing to explain it.
-pub(super) struct Unexplained {
-    pub excess_seconds: f64,
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Entry {
@@ -126,13 +121,9 @@ impl Entry {
         self.calm_rounds = if waits.is_some() { self.calm_rounds.saturating_add(1) } else { 0 };
     }
 
-    /// Sets a full window's latency against the model's.
-    pub fn observe(
-        &mut self,
-        objective: &Objective,
-        observed: Option<f64>,
-        corrects: bool,
-    ) -> Option<Unexplained> {
+    /// Sets a full window's latency against the model's. If the SLO keeps being missed though the model says
+    /// that it should not be, gives the seconds that the model does not explain.
+    pub fn observe(&mut self, objective: &Objective, observed: Option<f64>, corrects: bool) -> Option<f64> {
         if self.window.rounds < WINDOW_ROUNDS {
             return None;
         }
@@ -154,7 +145,7 @@ impl Entry {
         let is_repeated = self.repeat_windows > 0;
         self.repeat_windows =
             if is_unexplained { REPEAT_WINDOWS } else { self.repeat_windows.saturating_sub(1) };
-        (is_unexplained && is_repeated).then_some(Unexplained { excess_seconds: observed - expected })
+        (is_unexplained && is_repeated).then_some(observed - expected)
     }
 
     /// If no size can meet the SLO, returns the best latency, and makes the objective one that is worth

@@ -1,5 +1,6 @@
 //! The counts that the search may choose from, for one service at one rate.
 
+use super::memory::Memory;
 use super::objective::Objective;
 use super::search::Choice;
 use crate::graph::Node;
@@ -58,8 +59,8 @@ impl Stake {
     }
 
     /// What it may be given if bounds and modes were no object, and the reason for its floor.
-    pub fn freedom(self, now: Time, node: &Node, rate: f64) -> (Choice, Reason) {
-        let usual = node.state.auto.planned.unwrap_or(node.replicas);
+    pub fn freedom(self, now: Time, node: &Node, memory: &Memory, rate: f64) -> (Choice, Reason) {
+        let usual = memory.planned.unwrap_or(node.replicas);
         let cores_per_pod = node.workload.cores_per_pod.max(0.01);
         let fixed = |pods: u32| Choice { pod: None, rate, cores_per_pod, least: pods, most: pods, usual };
         let Some(estimate) = node.estimate else { return (fixed(node.replicas), Reason::Learning) };
@@ -73,11 +74,9 @@ impl Stake {
             least += (least / 32).max(1);
         }
         let mut reason = Reason::Load;
-        if let Some(utilisation) = node.state.auto.ceiling.and_then(|ceiling| ceiling.utilisation(now)) {
-            let rate_per_pod = utilisation * pod.capacity();
-            if pods_for(rate, rate_per_pod) > least {
-                (least, reason) = (pods_for(rate, rate_per_pod), Reason::HurtBefore { rate_per_pod });
-            }
+        if let Some(rate_per_pod) = memory.trim.most_per_pod(now).filter(|&most| pods_for(rate, most) > least)
+        {
+            (least, reason) = (pods_for(rate, rate_per_pod), Reason::HurtBefore { rate_per_pod });
         }
         (Choice { pod: Some(pod), rate, cores_per_pod, least, most: MOST_REPLICAS.max(least), usual }, reason)
     }

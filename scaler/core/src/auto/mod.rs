@@ -2,10 +2,11 @@
 
 mod application;
 mod backlog;
-mod correction;
 mod demand;
+mod diagnose;
 mod entry;
 mod freedom;
+mod memory;
 mod objective;
 mod plan;
 mod search;
@@ -13,75 +14,52 @@ mod survey;
 mod tail;
 mod trim;
 
-use serde::{Deserialize, Serialize};
-
 use self::application::Application;
-pub(crate) use self::correction::Correction;
-use self::demand::{Demand, Source};
+use self::demand::Demand;
 use self::entry::Entry;
+pub(crate) use self::memory::Memory;
 use self::objective::{Objective, Waits};
-use self::survey::Survey;
-use self::trim::Ceiling;
 use crate::graph::Node;
+use crate::{Finding, Settings, Stage, Strategy, Time};
 
-use crate::{Finding, Priority, Settings, Stage, Strategy, Time};
-
-/// What `auto` remembers of one workload.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Memory {
-    source: Source,
-    entries: Vec<Entry>,
-    ceiling: Option<Ceiling>,
-    /// The last count planned, before any backlog.
-    planned: Option<u32>,
-    /// That or an earlier, higher plan, and the rounds in a row in which fewer would have done.
-    #[serde(skip)]
-    kept: u32,
-    #[serde(skip)]
-    surplus_rounds: u32,
-    /// Of its application, if it is the first member.
-    #[serde(skip)]
-    survey: Survey,
-    /// The share of its load that is bought on top, to work off its queue.
-    #[serde(skip)]
-    drain_share: f64,
-}
-
-impl Memory {
-    pub fn outside_load(&self) -> Vec<(Time, f64)> {
-        self.source.forecaster.as_ref().map(|forecaster| forecaster.history()).unwrap_or_default()
-    }
-}
-
-/// What time out of the SLO costs: at 10, 1% of the time costs as much as 10% more cores.
-pub(crate) fn price_of(priority: Priority) -> f64 {
-    match priority {
-        Priority::Cost => 2.5,
-        Priority::Balanced => 10.0,
-        Priority::Latency => 40.0,
-    }
-}
-
-pub(crate) fn propose(now: Time, settings: &Settings, nodes: &mut [Node]) {
+/// `memories` are by node.
+pub(crate) fn propose(now: Time, settings: &Settings, nodes: &mut [Node], memories: &mut [&mut Memory]) {
+    let mut memories: Vec<Option<&mut Memory>> =
+        memories.iter_mut().map(|memory| Some(&mut **memory)).collect();
     for application in Application::all(nodes, settings.uses(Stage::CallGraph)) {
-        let is_entry =
-            |node: &Node| !node.slos().is_empty() && node.workload.policy.strategy == Strategy::Auto;
-        let entries: Vec<usize> =
-            application.members.iter().copied().filter(|&index| is_entry(&nodes[index])).collect();
-        let price = price_of(
-            entries.iter().map(|&index| nodes[index].workload.policy.priority).max().unwrap_or_default(),
-        );
-
-        let demand = demand::estimate(now, settings, &application, nodes, price);
-        let objectives: Vec<Objective> = entries
-            .iter()
-            .flat_map(|&index| objectives_of(now, settings, &application, nodes, index, &demand))
-            .collect();
-        let spare_seconds = objective::spare_seconds(&objectives);
-        let extra = backlog::extra_rates(now, &application, nodes, &demand, price, spare_seconds);
-        plan::propose(now, &application, nodes, &objectives, &demand, &extra);
+        // No node is a member of two applications.
+        let mut of_members: Vec<&mut Memory> =
+            application.members.iter().filter_map(|&index| memories[index].take()).collect();
+        propose_for(now, settings, &application, nodes, &mut of_members);
     }
+}
+
+/// From here on, `memories` are by member.
+fn propose_for(
+    now: Time,
+    settings: &Settings,
+    application: &Application,
+    nodes: &mut [Node],
+    memories: &mut [&mut Memory],
+) {
+    let is_entry = |node: &Node| !node.slos().is_empty() && node.workload.policy.strategy == Strategy::Auto;
+    let entries: Vec<usize> =
+        application.members.iter().copied().filter(|&index| is_entry(&nodes[index])).collect();
+    let price =
+        entries.iter().map(|&index| nodes[index].workload.policy.priority).max().unwrap_or_default().price();
+
+    let outlooks = memories[0].survey.outlooks(&demand::leads(application, nodes), price);
+    let sources = memories.iter_mut().map(|memory| &mut memory.source).collect();
+    let demand = demand::estimate(now, settings, application, nodes, sources, &outlooks);
+    let objectives: Vec<Objective> = entries
+        .iter()
+        .flat_map(|&index| objectives_of(now, settings, application, nodes, memories, index, &demand))
+        .collect();
+    let spare_seconds = objective::spare_seconds(&objectives);
+    memories[0].survey.spare_seconds = spare_seconds;
+    let drain_shares = memories.iter_mut().map(|memory| &mut memory.drain_share).collect();
+    let extra = backlog::extra_rates(now, application, nodes, drain_shares, &demand, price, spare_seconds);
+    plan::propose(now, application, nodes, memories, &objectives, &demand, &extra);
 }
 
 /// Updates the models of one workload's SLOs, and returns what to plan for.
@@ -90,31 +68,32 @@ fn objectives_of(
     settings: &Settings,
     application: &Application,
     nodes: &mut [Node],
+    memories: &mut [&mut Memory],
     index: usize,
     demand: &Demand,
 ) -> Vec<Objective> {
-    let mut known = std::mem::take(&mut nodes[index].state.auto.entries);
+    let place = application.places[&index];
+    let mut known = std::mem::take(&mut memories[place].entries);
     let mut objectives = Vec::new();
     for (number, &slo) in nodes[index].slos().iter().enumerate() {
         // A new target for the same percentile keeps what was learned.
         let position = known.iter().position(|entry| entry.slo.percentile == slo.percentile);
         let mut entry = position.map_or_else(|| Entry::new(slo), |position| known.swap_remove(position));
         entry.slo = slo;
-        let mut objective = entry.objective(
-            application,
-            nodes,
-            index,
-            demand,
-            price_of(nodes[index].workload.policy.priority),
-        );
+        let mut objective =
+            entry.objective(application, nodes, index, demand, nodes[index].workload.policy.priority.price());
         entry.expect(&objective, expected_waits(application, nodes, &objective, demand));
 
         let recent = &nodes[index].state.observer.recent;
         let (observed, has_failures) = (recent.at_slo(number), recent.has_failures());
         if nodes[index].round.slid {
-            let miss = entry.observe(&objective, observed, settings.uses(Stage::GaussianProcess));
-            if let Some(miss) = miss.filter(|_| settings.uses(Stage::StepDown)) {
-                trim::blame(now, application, nodes, &objective, &miss, settings.uses(Stage::ServicePower));
+            let unexplained = entry.observe(&objective, observed, settings.uses(Stage::GaussianProcess));
+            let over = observed.map(|seconds| seconds - objective.target).filter(|&over| over > 0.0);
+            let excess = unexplained.or(over).filter(|_| settings.uses(Stage::StepDown));
+            let uses_power = settings.uses(Stage::ServicePower);
+            let culprit = |excess| diagnose::culprit(application, nodes, &objective, excess, uses_power);
+            if let Some(member) = excess.and_then(culprit) {
+                memories[member].trim.blame(now, &nodes[application.members[member]], unexplained.is_some());
             }
         }
         let is_late = observed > Some(objective.target);
@@ -125,15 +104,14 @@ fn objectives_of(
         if is_late || has_failures {
             for &(member, _) in &objective.visits {
                 let node = &mut nodes[application.members[member]];
-
-                if let Some(finding) = slow_callee(node, slo.latency.as_secs_f64())
+                if let Some(finding) = diagnose::slow_callee(node, slo.latency.as_secs_f64())
                     .filter(|finding| !node.findings.contains(finding))
                 {
                     node.findings.push(finding);
                 }
             }
         }
-        nodes[index].state.auto.entries.push(entry);
+        memories[place].entries.push(entry);
         objectives.push(objective);
     }
     objectives
@@ -165,16 +143,4 @@ fn expected_waits(
                 .map_or(0.0, |it| it.pod.wait(node_of(member).round.ready, demand.level[member]))
         })
     })
-}
-
-/// The callee that takes most of a service's time, if that is a large part of the target.
-fn slow_callee(node: &Node, target: f64) -> Option<Finding> {
-    let calls = node.state.learned.calls.by_callee.iter();
-    let delays = calls.map(|(name, call)| {
-        (call.per_request().unwrap_or(0.0) * call.awaited_share() * call.mean_latency(), name)
-    });
-    let (delay, callee) = delays.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let own =
-        node.estimate.map_or(0.0, |estimate| estimate.own_time) + node.state.learned.condition.queue_seconds;
-    (delay > own.max(target / 2.0)).then(|| Finding::SlowCallee { callee: callee.clone() })
 }

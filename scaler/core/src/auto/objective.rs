@@ -1,6 +1,7 @@
 //! The latency model of one SLO: from the waits in its services to the risk of missing it.
 
-use super::correction::Correction;
+use crate::correction::Correction;
+use crate::forecast::LONGEST_QUEUE;
 
 /// The variance of a wait over its squared mean.
 const WAIT_VARIANCE: f64 = 1.5;
@@ -69,5 +70,5 @@ impl Objective {
 
 /// Seconds of queue that all of these SLOs have room for, up to as long as callers wait.
 pub(super) fn spare_seconds(objectives: &[Objective]) -> f64 {
-    objectives.iter().map(|it| it.target - it.unloaded).fold(10.0, f64::min).max(0.0)
+    objectives.iter().map(|it| it.target - it.unloaded).fold(LONGEST_QUEUE, f64::min).max(0.0)
 }

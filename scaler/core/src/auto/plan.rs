@@ -3,7 +3,8 @@
 use super::application::Application;
 use super::demand::Demand;
 use super::freedom::{Stake, pods_for};
-use super::objective::{Objective, spare_seconds};
+use super::memory::Memory;
+use super::objective::Objective;
 use super::search::{Choice, cheapest};
 use crate::graph::{Node, Proposal};
 use crate::{PodState, Reason, Time, safety};
@@ -17,26 +18,29 @@ pub(super) fn propose(
     now: Time,
     application: &Application,
     nodes: &mut [Node],
+    memories: &mut [&mut Memory],
     objectives: &[Objective],
     demand: &Demand,
     extra: &[f64],
 ) {
     let members = &application.members;
-    let mut survey = std::mem::take(&mut nodes[members[0]].state.auto.survey);
+    let mut survey = std::mem::take(&mut memories[0].survey);
     let of_members: Vec<&Node> = members.iter().map(|&index| &nodes[index]).collect();
-    let stakes = Stake::all(&of_members, &demand.level, objectives, spare_seconds(objectives));
-    let free_at = |member: usize, rate: f64| stakes[member].freedom(now, of_members[member], rate);
+    let is_calm = of_members
+        .iter()
+        .all(|node| node.missed_target().is_none() && !node.state.learned.condition.is_overloaded);
+    let stakes = Stake::all(&of_members, &demand.level, objectives, survey.spare_seconds);
+    let free_at =
+        |member: usize, rate: f64| stakes[member].freedom(now, of_members[member], memories[member], rate);
     let bound = |member: usize, free: &Choice| stakes[member].within_bounds(of_members[member], free);
-    // Where it only advises, it advises what it would do.
-    let acts = of_members.iter().any(|node| node.advice_only().is_none());
     survey.advance(demand, objectives, |member, rate| {
         let (free, _) = free_at(member, rate);
-        if acts { bound(member, &free) } else { free }
+        if demand.acts { bound(member, &free) } else { free }
     });
     let (free, reasons): (Vec<Choice>, Vec<Reason>) =
         demand.planned.iter().enumerate().map(|(member, &rate)| free_at(member, rate)).unzip();
     let bounded: Vec<Choice> = free.iter().enumerate().map(|(member, free)| bound(member, free)).collect();
-    nodes[members[0]].state.auto.survey = survey;
+    memories[0].survey = survey;
 
     let counts = cheapest(&bounded, objectives);
     let is_held = |member: usize| {
@@ -58,7 +62,7 @@ pub(super) fn propose(
             let highest = if wanted == bounded[member].most { u32::MAX } else { wanted };
             wanted = advice[member].clamp(lowest, highest);
         }
-        wanted = settle(now, node, wanted, f64::from(demand.lead[member]));
+        wanted = settle(now, node, memories[member], wanted, f64::from(demand.lead[member]));
         let is_floor = wanted <= free[member].least;
         let mut reason = if is_floor || free[member].pod.is_none() { reasons[member] } else { Reason::Load };
         if let Some(pod) = free[member].pod.filter(|_| extra[member] > 0.0) {
@@ -72,6 +76,8 @@ pub(super) fn propose(
                 wanted = wanted.min(node.replicas);
             }
         }
+        let lower = (is_calm && wanted < node.round.ready.min(node.replicas)).then_some(wanted);
+        memories[member].trim.watch(now, demand.level[member], demand.planned[member], lower);
         node.proposal = Proposal {
             // Only a bound moves a count that has not been learned, and the safety rules name it.
             wanted: if reason == Reason::Learning { node.replicas } else { wanted },
@@ -83,8 +89,7 @@ pub(super) fn propose(
 }
 
 /// Records the plan, and gives the count that follows from it: a higher one at once, a lower once it has stood.
-fn settle(now: Time, node: &mut Node, wanted: u32, lead: f64) -> u32 {
-    let memory = &mut node.state.auto;
+fn settle(now: Time, node: &Node, memory: &mut Memory, wanted: u32, lead: f64) -> u32 {
     memory.planned = Some(wanted);
     let before = memory.kept.min(node.replicas);
     let ages = node.workload.pods.iter().map(|pod| now.since(pod.created).as_secs_f64());

@@ -1,12 +1,12 @@
 //! Plans an application for loads that it does not have, so that the forecast knows what headroom costs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::demand::Demand;
-use super::objective::{Objective, spare_seconds};
+use super::objective::Objective;
 use super::search::{Choice, cheapest};
-use crate::forecast::{Size, Sizes};
+use crate::forecast::{Outlook, Size, Sizes};
 
 /// How steeply the risk rises is measured over this share of the load.
 const NEAR: f64 = 0.05;
@@ -28,9 +28,15 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    /// None until a survey has covered this lead.
-    pub fn sizes(&self, lead: u32) -> Option<Arc<Sizes>> {
-        self.complete.get(&lead).cloned()
+    /// One for each of these leads, shortest first.
+    pub fn outlooks(&self, leads: &[u32], price: f64) -> Vec<Outlook> {
+        let outlook = |&lead: &u32| Outlook {
+            lead,
+            price,
+            spare_seconds: self.spare_seconds,
+            sizes: self.complete.get(&lead).cloned(),
+        };
+        leads.iter().collect::<BTreeSet<_>>().into_iter().map(outlook).collect()
     }
 
     /// `choice_at` gives a member's freedom at a rate.
@@ -40,7 +46,6 @@ impl Survey {
         objectives: &[Objective],
         choice_at: impl Fn(usize, f64) -> Choice,
     ) {
-        self.spare_seconds = spare_seconds(objectives);
         if demand.outside < 0.1 {
             return;
         }

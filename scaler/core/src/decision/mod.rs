@@ -83,6 +83,7 @@ pub enum Hold {
     UnseenWork,
     OpenStreams,
     ShrinkingInSteps,
+    GrowingInSteps,
     PodsCrash,
     DisruptionBudget,
     MinReplicas,

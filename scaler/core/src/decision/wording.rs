@@ -69,6 +69,7 @@ impl Display for Hold {
             Self::UnseenWork => "its pods are busy with work that the mesh cannot see",
             Self::OpenStreams => "most of its work is open streams",
             Self::ShrinkingInSteps => "it shrinks in bounded steps",
+            Self::GrowingInSteps => "more load does not explain so many, so it grows in bounded steps",
             Self::PodsCrash => "its new pods crash",
             Self::DisruptionBudget => "its PodDisruptionBudget needs more",
             Self::MinReplicas => "it is at min-replicas",

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use self::backtest::Backtest;
 use self::calendar::Calendar;
 use self::mix::Group;
+pub(crate) use self::record::LONGEST_QUEUE;
 use self::repeats::Repeats;
 use self::ridge::{FEATURES, Features, Ridge};
 pub(crate) use self::sizes::{Size, Sizes};

@@ -7,7 +7,7 @@ use super::Size;
 /// Seconds over which old losses fade.
 const MEMORY: f32 = 3_600.0;
 /// Callers give up on a queue this many seconds long.
-const LONGEST_QUEUE: f64 = 10.0;
+pub(crate) const LONGEST_QUEUE: f64 = 10.0;
 /// The spare capacity that the planner buys to work a queue off.
 const DRAIN_RATE: f64 = 0.55;
 /// A queue breaks the SLO at this share of the seconds that it has to spare, or at least at this length.

@@ -82,7 +82,9 @@ impl Calls {
                 !is_failing && !is_explained && (piled_up.abs() < 1.0 || piled_up > 0.0 && has_risen)
             });
             if is_telling && (served > 0.0 || sample.arrivals > 0.0) {
-                call.per_request.add(counts.calls, served, MEMORY_ROUNDS, COUNTS);
+                // Calls that neither explains are a rise, but hardly any departures would make it seem huge.
+                let requests = if is_unsettled { more } else { served };
+                call.per_request.add(counts.calls, requests, MEMORY_ROUNDS, COUNTS);
             }
         }
         if sample.tally.successes > 0.0 {

@@ -134,6 +134,10 @@ impl Capacity {
         })
     }
 
+    pub fn usual_rate_per_pod(&self) -> Option<f64> {
+        self.usual.map(|usual| usual.rate_per_pod).filter(|&rate| rate > 0.0)
+    }
+
     /// The workers and kind of queue to measure a backlog by.
     pub fn shape(&self) -> Shape {
         self.fit.shape

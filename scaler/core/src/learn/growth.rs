@@ -100,3 +100,66 @@ impl Growth {
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Plays spells of an overload, as rounds, pods and throughput. Gives each round's state.
+    fn play(spells: &[(u32, u32, f64)], has_cold_pods: bool) -> Vec<Growth> {
+        let mut growth = Growth::default();
+        let rounds = spells.iter().flat_map(|&(rounds, pods, throughput)| {
+            std::iter::repeat_n(
+                Overload { pods, throughput, is_skewed: false, has_cold_pods },
+                rounds as usize,
+            )
+        });
+        let judge = |(overload, second)| {
+            growth.judge(Time::from_secs(second), Some(overload));
+            growth.clone()
+        };
+        rounds.zip(0..).map(judge).collect()
+    }
+
+    fn holds(growth: &Growth) -> bool {
+        growth.is_on_trial() || growth.futile_above().is_some()
+    }
+
+    #[test]
+    fn a_trial_ends_when_its_pods_go_before_it_is_judged() {
+        let rounds = play(&[(5, 5, 120.0), (3, 11, 125.0), (1, 6, 125.0)], false);
+        assert!(holds(&rounds[7]) && !holds(&rounds[8]));
+    }
+
+    #[test]
+    fn pods_that_serve_no_more_are_futile_until_the_throughput_rises() {
+        let rounds = play(&[(5, 3, 60.0), (20, 8, 60.0), (30, 3, 60.0), (1, 3, 130.0)], false);
+        assert_eq!(rounds[54].futile_above(), Some(3));
+        assert!(!holds(&rounds[55]));
+    }
+
+    #[test]
+    fn cold_pods_get_longer_but_buy_no_second_step() {
+        let rounds = play(&[(5, 2, 80.0), (100, 7, 80.0)], true);
+        assert!(rounds[5..].iter().all(holds));
+        assert_eq!((rounds[60].futile_above(), rounds[104].futile_above()), (None, Some(2)));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn whatever_came_before_a_steady_overload_may_soon_grow(
+            mut spells in prop::collection::vec((1..25u32, 1..12u32, 50.0..200.0), 1..6),
+            has_cold_pods: bool,
+        ) {
+            let steady = COLD_TRIAL_ROUNDS + 2 * FIRST_RETRY.as_secs() as u32 + 2;
+            spells.last_mut().unwrap().0 = steady;
+            let rounds = play(&spells, has_cold_pods);
+            prop_assert!(!rounds.iter().rev().take(steady as usize).all(holds));
+        }
+    }
+}

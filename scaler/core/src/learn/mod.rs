@@ -108,6 +108,11 @@ impl Learned {
         self.capacity.estimate()
     }
 
+    /// What each pod served when it was last calm.
+    pub fn usual_rate_per_pod(&self) -> Option<f64> {
+        self.capacity.usual_rate_per_pod()
+    }
+
     /// While its proxies are silent, the load that its use of CPU shows, if that is more than the last seen.
     pub fn rate_from_cpu(&self, workload: &Workload) -> Option<f64> {
         let rate = workload.cores_used? * self.rate_and_cores.0 / self.rate_and_cores.1;

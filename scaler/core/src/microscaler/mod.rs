@@ -42,16 +42,15 @@ struct Current {
     asked: Time,
 }
 
-pub(crate) fn propose(now: Time, settings: &Settings, nodes: &mut [Node]) {
+/// `memories` are by node.
+pub(crate) fn propose(now: Time, settings: &Settings, nodes: &mut [Node], memories: &mut [&mut Memory]) {
     let is_ours = |node: &Node| node.strategy == Some(Strategy::Microscaler);
     for node in nodes.iter_mut().filter(|node| is_ours(node)) {
         node.proposal.reason = Reason::InBand;
     }
-    for entry in 0..nodes.len() {
+    for (entry, memory) in memories.iter_mut().enumerate() {
         if is_ours(&nodes[entry]) && !nodes[entry].slos().is_empty() {
-            let mut memory = std::mem::take(&mut nodes[entry].state.microscaler);
             memory.advance(now, settings, nodes, entry);
-            nodes[entry].state.microscaler = memory;
         }
     }
 }

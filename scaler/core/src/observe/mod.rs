@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use meshscale_report::{Report, Traffic};
 
+pub use self::pod::RepeatedReport;
 use self::pod::{FORGOTTEN_AFTER, PodFeed};
 pub(crate) use self::window::{SLO_WINDOW, Summary, Window};
-use crate::{PodState, RepeatedReport, Time, Workload, WorkloadId};
+use crate::{PodState, Time, Workload, WorkloadId};
 
 /// A pod that has been Ready for less than this may not have reported yet.
 const FIRST_REPORT_WITHIN: Duration = Duration::from_secs(10);

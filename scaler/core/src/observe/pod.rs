@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use meshscale_report::{Report, Role, Traffic};
 
-use crate::{RepeatedReport, Time};
+use crate::Time;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("this report, or a later one from its pod, has already been counted")]
+pub struct RepeatedReport;
 
 /// After this silence a report from an earlier epoch is a restarted proxy whose clock was set back.
 pub(super) const FORGOTTEN_AFTER: Duration = Duration::from_secs(30);

@@ -28,7 +28,8 @@ pub(super) const NAMES: [&str; 14] = [
 const MAX_VALUE_BYTES: usize = 4096;
 /// Kubernetes' own limit: a prefix of 253 bytes, a slash and a name of 63.
 const MAX_KEY_BYTES: usize = 317;
-const MAX_PROBLEMS: usize = 16;
+/// No more than this are given for the keys in one place of an object.
+pub const MAX_PROBLEMS: usize = 16;
 
 /// Where keys were written. Only the first two places are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::size::PerResource;
 
-pub use annotations::{Annotations, Place, Problem, is_ours};
+pub use annotations::{Annotations, MAX_PROBLEMS, Place, Problem, is_ours};
 pub use schedule::Schedule;
 pub use sizes::{Bound, memory_quantity, parse_resize};
 pub use values::{Fault, cpu_quantity, parse_slos};
@@ -64,6 +64,17 @@ pub enum Priority {
     #[default]
     Balanced,
     Latency,
+}
+
+impl Priority {
+    /// What time out of the SLO costs: at 10, 1% of the time costs as much as 10% more cores.
+    pub(crate) fn price(self) -> f64 {
+        match self {
+            Self::Cost => 2.5,
+            Self::Balanced => 10.0,
+            Self::Latency => 40.0,
+        }
+    }
 }
 
 /// A workload's annotations laid over its namespace's.

@@ -1,6 +1,6 @@
 //! The safety rules. Every strategy's count passes through here, and nowhere else is one overridden.
 
-mod guard;
+pub(crate) mod guard;
 mod writers;
 
 use std::collections::BTreeMap;
@@ -8,10 +8,12 @@ use std::ops::RangeInclusive;
 
 use meshscale_report::Traffic;
 
-pub(crate) use self::guard::Guard;
 use self::guard::Signs;
 use crate::graph::{self, Node};
 use crate::{Cluster, Finding, Hold, Pause, PodState, Policy, Time};
+
+/// One step buys at most this multiple of the Ready pods, or of those that would carry the load as usual.
+const UNEXPLAINED_GROWTH: f64 = 4.0;
 
 /// A count, and the rule that last moved it.
 pub(crate) struct Allowed {
@@ -129,6 +131,7 @@ fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
             allowed.at_least(if guard.has_full_window() { placed } else { replicas }, hold);
         }
     }
+    allowed.at_most(step_ceiling(node), Hold::GrowingInSteps);
     let new_pods_crash =
         workload.pods.iter().any(|pod| pod.state == PodState::Crashing && pod.ready_since.is_none());
     if new_pods_crash {
@@ -157,6 +160,14 @@ fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
     }
     allowed.hold = allowed.hold.filter(|_| allowed.target != node.proposal.wanted);
     allowed
+}
+
+/// An estimate can collapse in an incident, and would then ask for every pod that the bounds allow.
+fn step_ceiling(node: &Node) -> u32 {
+    let Some(usual) = node.state.learned.usual_rate_per_pod() else { return u32::MAX };
+    let rate = node.proposal.planned_rate.unwrap_or(0.0).max(node.state.learned.arrivals.rate());
+    let explained = (rate / usual).max(f64::from(node.round.ready.max(1)));
+    ((UNEXPLAINED_GROWTH * explained).ceil() as u32).max(node.replicas)
 }
 
 fn reason_not_to_shrink(node: &Node, failing_caller: Option<Hold>) -> Option<Hold> {

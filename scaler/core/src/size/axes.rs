@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::bounds::Bounds;
 use super::records::BARRED_FOR;
-use super::{LimitRange, Resource, Sizer};
+use super::sizing::Sizer;
+use super::{LimitRange, Resource};
 use crate::graph::Node;
 use crate::learn::{Estimate, PodModel};
 use crate::{Cluster, Reason, Strategy, Time};

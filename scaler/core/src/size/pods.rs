@@ -7,11 +7,12 @@ use super::axes::{cpu_bounds, limit_range};
 use super::bounds::{Bounds, keep_qos};
 use super::captain::Orders;
 use super::records::{BARRED_FOR, PodRecord};
+use super::sizing::{FULL_WINDOW_ROUNDS, sized_pods};
 use super::turn::Turn;
 use super::wishes::{Wish, wish};
 use super::{
-    Allotment, Change, FULL_WINDOW_ROUNDS, LimitRange, PodResize, Qos, ResizeState, Resource, Resources,
-    SizeFinding, SizeReason, sized_pods, tower,
+    Allotment, Change, LimitRange, PodResize, Qos, ResizeState, Resource, Resources, SizeFinding, SizeReason,
+    targets,
 };
 use crate::graph::Node;
 use crate::safety::Allowed;
@@ -43,7 +44,7 @@ pub(crate) fn resize(now: Time, nodes: &mut [Node], allowed: &[Allowed], cluster
         let rate = if node.round.has_data() { node.state.size.rate_ahead(rate) } else { 0.0 };
         node.state.size.containers.values_mut().for_each(|sizer| sizer.cpu.expect(rate / pods));
     }
-    tower::set_targets(nodes);
+    targets::set(nodes);
 
     let mut spare = spare_cores(nodes, allowed, cluster);
     for (node, allowed) in nodes.iter_mut().zip(allowed) {

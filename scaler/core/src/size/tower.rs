@@ -9,10 +9,9 @@ use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::throttling::Appetite;
-use crate::Slo;
-use crate::auto::{Correction, price_of};
-use crate::graph::{self, Node};
-use crate::observe::SLO_WINDOW;
+use crate::correction::Correction;
+use crate::observe::{Round, SLO_WINDOW, Summary};
+use crate::{Priority, Slo};
 
 const LADDER: [f64; 16] =
     [0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.1, 0.13, 0.16, 0.19, 0.22, 0.26, 0.3, 0.35, 0.42, 0.5];
@@ -37,14 +36,14 @@ pub(super) struct Tower {
 }
 
 /// The containers of one name in one workload, whose request is their limit.
-struct Member {
-    node: usize,
-    container: Arc<str>,
-    appetite: Appetite,
-    pods: f64,
+pub(super) struct Member {
+    pub node: usize,
+    pub container: Arc<str>,
+    pub appetite: Appetite,
+    pub pods: f64,
     /// Its requests for each of the entry's.
-    visits: f64,
-    is_heavy: bool,
+    pub visits: f64,
+    pub is_heavy: bool,
 }
 
 /// What a cluster comes to at one target.
@@ -53,76 +52,6 @@ struct Outcome {
     cores: f64,
     stall: f64,
     variance: f64,
-}
-
-/// Gives each container the lowest target that any SLO above it asks for.
-pub(super) fn set_targets(nodes: &mut [Node]) {
-    let mut is_any_sized = false;
-    for sizer in nodes.iter_mut().flat_map(|node| node.state.size.containers.values_mut()) {
-        (sizer.cpu.target, is_any_sized) = (None, true);
-    }
-    for entry in (0..nodes.len()).filter(|_| is_any_sized) {
-        let slos = nodes[entry].slos();
-        let members = if slos.is_empty() { Vec::new() } else { members(nodes, entry) };
-        if members.is_empty() {
-            continue;
-        }
-        let mut towers = std::mem::take(&mut nodes[entry].state.size.towers);
-        towers.resize_with(slos.len(), Tower::default);
-        for (number, (tower, &slo)) in towers.iter_mut().zip(slos).enumerate() {
-            tower.advance(&nodes[entry], number, slo, &members);
-        }
-        for member in &members {
-            let targets = towers.iter().map(|tower| LADDER[tower.action[usize::from(member.is_heavy)]]);
-            if let Some(sizer) = nodes[member.node].state.size.containers.get_mut(&member.container) {
-                sizer.cpu.target = targets.chain(sizer.cpu.target).reduce(f64::min);
-            }
-        }
-        nodes[entry].state.size.towers = towers;
-    }
-}
-
-fn members(nodes: &[Node], entry: usize) -> Vec<Member> {
-    let rate = |index: usize| nodes[index].state.learned.arrivals.rate();
-    let mut members = Vec::new();
-    for index in graph::reach(nodes, &[entry]) {
-        let node = &nodes[index];
-        if !node.workload.policy.resize.cpu || node.advice_only().is_some() {
-            continue;
-        }
-        let tied = node.state.size.containers.iter().filter(|(_, sizer)| sizer.original.cpu.is_tied());
-        members.extend(tied.filter_map(|(name, sizer)| {
-            Some(Member {
-                node: index,
-                container: name.clone(),
-                appetite: sizer.cpu.appetite?,
-                pods: f64::from(node.round.ready),
-                visits: rate(index) / rate(entry).max(0.1),
-                is_heavy: false,
-            })
-        }));
-    }
-    // Headroom goes with the square root of use.
-    let weight = |member: &Member| (member.appetite.mean * member.pods).sqrt();
-    let border = two_means(members.iter().map(weight).collect());
-    members.iter_mut().for_each(|member| member.is_heavy = weight(member) >= border);
-    members
-}
-
-/// The least value of the upper of two clusters. In one dimension, k-means is a search over the cuts.
-pub fn two_means(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    let (total, count) = (values.iter().sum::<f64>(), values.len() as f64);
-    let (mut below, mut best) = (0.0, (0.0, 0.0));
-    for (index, pair) in values.windows(2).enumerate() {
-        below += pair[0];
-        let size = index as f64 + 1.0;
-        let explained = below * below / size + (total - below).powi(2) / (count - size);
-        if explained > best.0 {
-            best = (explained, pair[1]);
-        }
-    }
-    best.1
 }
 
 fn outcomes(members: &[Member], is_heavy: bool) -> [Outcome; LADDER.len()] {
@@ -141,18 +70,30 @@ fn outcomes(members: &[Member], is_heavy: bool) -> [Outcome; LADDER.len()] {
 }
 
 impl Tower {
-    /// Once a window: learns from it, and takes the cheapest action at most one rung bolder.
-    fn advance(&mut self, entry: &Node, number: usize, slo: Slo, members: &[Member]) {
+    pub fn target(&self, member: &Member) -> f64 {
+        LADDER[self.action[usize::from(member.is_heavy)]]
+    }
+
+    /// Once a window: learns from it, and takes the cheapest action at most one rung bolder. The round and the
+    /// window are the entry's, and `number` is the SLO's among its own.
+    pub fn advance(
+        &mut self,
+        round: &Round,
+        recent: &Summary,
+        number: usize,
+        slo: Slo,
+        priority: Priority,
+        members: &[Member],
+    ) {
         if self.percentile != slo.percentile || self.action.iter().any(|&rung| rung >= LADDER.len()) {
             *self = Self { percentile: slo.percentile, ..Self::default() };
         }
         self.rounds += 1;
-        if !entry.round.slid || self.rounds < WINDOW_ROUNDS {
+        if !round.slid || self.rounds < WINDOW_ROUNDS {
             return;
         }
         self.rounds = 0;
-        let recent = &entry.state.observer.recent;
-        let Some(observed) = recent.at_slo(number).filter(|_| entry.round.is_complete()) else { return };
+        let Some(observed) = recent.at_slo(number).filter(|_| round.is_complete()) else { return };
 
         let target = slo.latency.as_secs_f64();
         let deviations = TAIL * Normal::standard().inverse_cdf(slo.quantile().clamp(0.5, 0.9999));
@@ -169,7 +110,7 @@ impl Tower {
         self.correction.add(share, (observed / target).ln() - latency, tail_requests, STALL_DRIFT);
 
         let used: f64 = members.iter().map(|member| member.pods * member.appetite.mean).sum();
-        let price = price_of(entry.workload.policy.priority) * used;
+        let price = priority.price() * used;
         let cost = |action: [usize; 2]| {
             let (latency, share) = modelled(action);
             let belief = self.correction.at(share);
@@ -184,16 +125,5 @@ impl Tower {
         let actions = (0..=light).flat_map(|light| (0..=heavy).map(move |heavy| [light, heavy]));
         let costs = actions.map(|action| (cost(action), action));
         self.action = costs.min_by(|a, b| a.0.total_cmp(&b.0)).map_or([0, 0], |(_, action)| action);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::two_means;
-
-    #[test]
-    fn services_are_split_at_the_cut_that_explains_most() {
-        assert_eq!(two_means(vec![5.0, 0.2, 0.4, 4.0, 1.0]), 4.0);
-        assert_eq!(two_means(vec![3.0]), 0.0);
     }
 }

@@ -1,8 +1,9 @@
 //! What one container should have of one resource, before the rules for its whole pod.
 
 use super::bounds::Bounds;
+use super::sizing::{Sizer, sized_pods};
 use super::turn::Turn;
-use super::{Allotment, Container, Qos, Resource, SizeFinding, SizeReason, Sizer, sized_pods};
+use super::{Allotment, Container, Qos, Resource, SizeFinding, SizeReason};
 use crate::Finding;
 use crate::graph::Node;
 

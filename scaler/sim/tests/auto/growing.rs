@@ -212,3 +212,13 @@ fn new_pods_that_join_one_swamped_pod_are_not_reported_as_skew() {
     let mut findings = story.decisions.iter().flatten().flat_map(|decision| &decision.findings);
     assert_eq!(findings.find(|finding| matches!(finding, Finding::Skew { .. })), None);
 }
+
+#[test]
+fn a_release_ten_times_as_dear_is_met_in_bounded_steps() {
+    let release = "{at: 300s, service: api, workFactor: 10}";
+    let story = Story::of(&one_service(600, "rps: 300", "replicas: {initial: 4}", release));
+    let before = story.most("api", 200..300);
+    let first_step = story.most("api", 300..312);
+    assert!(first_step > 2 * before && first_step <= 5 * before, "{}", story.history());
+    assert!(story.fewest("api", 400..600) >= 26, "{}", story.history());
+}

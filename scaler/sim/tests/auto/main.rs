@@ -1,5 +1,6 @@
 //! What `auto` does, with its defaults, in the situations that have tripped other autoscalers.
 
+mod dependencies;
 mod growing;
 mod headroom;
 mod meshes;
@@ -7,3 +8,4 @@ mod resizing;
 mod safety;
 mod shrinking;
 mod story;
+mod trimming;

@@ -1,0 +1,48 @@
+//! A database on plain TCP that slows down, queues, and recovers.
+
+use meshscale_core::Finding;
+
+use crate::story::{Story, assert_near};
+
+/// `api` calls `cache` and then the database, which can serve only 83 of its 250 rps from 600 s to 720 s.
+fn queueing_database(seed: u32, load: &str) -> Story {
+    Story::of(&format!(
+        "seed: {seed}
+duration: 1000s
+slo: {{service: api, percentile: 95, latency: 400ms}}
+load: {{{load}}}
+services:
+  api: {{work: 40ms, workers: 4, startup: 20s, replicas: {{initial: 4}}, calls: [{{to: cache}}, {{to: database}}]}}
+  cache: {{work: 20ms, workers: 2, startup: 20s, replicas: {{initial: 4}}}}
+  database: {{work: 5ms, workers: 5, sidecar: false}}
+events: [{{at: 600s, for: 120s, service: database, workFactor: 12}}]"
+    ))
+}
+
+#[test]
+fn it_buys_one_trial_step_and_nothing_for_the_other_callees() {
+    for seed in 1..=3 {
+        let story = queueing_database(seed, "rps: 250");
+        let history = story.history();
+        story.assert_says("api", 680..715, |finding| *finding == Finding::UnseenDownstream);
+        assert!(story.most("api", 600..720) <= 30, "{history}");
+        assert!(story.at("api", 715) <= story.most("api", 300..600), "the trial was not undone{history}");
+        assert!(story.most("cache", 600..720) <= 2 * story.most("cache", 300..600), "{history}");
+    }
+}
+
+#[test]
+fn once_it_recovers_the_capacity_is_what_it_was() {
+    for seed in 1..=3 {
+        let story = queueing_database(seed, "rps: 250");
+        assert_near(story.capacity("api", 850), story.capacity("api", 599), 0.2);
+    }
+}
+
+#[test]
+fn load_that_rose_meanwhile_is_met_once_it_recovers() {
+    for seed in 1..=3 {
+        let story = queueing_database(seed, "points: [[660, 250], [680, 600]]");
+        assert_eq!(story.violation_seconds(800..1000), 0, "{}", story.history());
+    }
+}

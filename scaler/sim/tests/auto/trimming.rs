@@ -1,0 +1,38 @@
+//! Steps down that the model allows, and that hurt.
+
+use meshscale_core::Reason;
+
+use crate::story::Story;
+
+const HIDDEN_QUOTA: &str = include_str!("../../../../scenarios/stages/hidden-quota.yaml");
+
+fn over_seeds(strategy: &str, yaml: &str) -> Vec<Story> {
+    (1..=6).map(|seed| Story::under(strategy, &yaml.replace("seed: 1", &format!("seed: {seed}")))).collect()
+}
+
+#[test]
+fn a_step_into_a_mild_overload_is_remembered_and_not_taken_again_and_again() {
+    // Three pods seem enough, but their quotas just fall short.
+    let yaml = HIDDEN_QUOTA
+        .replace("cpu: 0.5", "cpu: 1")
+        .replace("work: 30ms", "work: 8ms")
+        .replace("300ms", "220ms");
+    let late = |strategy| -> u32 {
+        over_seeds(strategy, &yaml).iter().map(|story| story.outcome.score.violation_seconds).sum()
+    };
+    let (with, without) = (late("auto"), late("auto:without=step-down"));
+    assert!(with <= 6 * 60 && 3 * with <= without, "{with} violation seconds against {without}");
+}
+
+#[test]
+fn service_power_keeps_a_callers_harmless_queue_from_being_blamed_for_a_stall() {
+    let blamed_seconds = |strategy| -> usize {
+        let is_blamed = |story: &Story, second| {
+            matches!(story.decision("front", second).reason, Reason::HurtBefore { .. })
+        };
+        let stories = over_seeds(strategy, HIDDEN_QUOTA);
+        stories.iter().map(|story| (300..1500).filter(|&second| is_blamed(story, second)).count()).sum()
+    };
+    let (with, without) = (blamed_seconds("auto"), blamed_seconds("auto:without=service-power"));
+    assert!(3 * with < 2 * without, "the front was held up for {with} s against {without} s");
+}
