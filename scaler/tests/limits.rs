@@ -111,6 +111,7 @@ services:
         (with("1ms}", "1ms, workers: 10001}"), "to 10000"),
         (with("rps: 5", "rps: 1000001"), "to 1000000"),
         (with("rps: 5", "points: [[0, 1000000.1]]"), "reaches 1000001 rps"),
+        (calling("{to: b, count: 1001}".into()), "1000"),
         (calling("{to: b, count: 1000},".repeat(11)), "over 10000 calls"),
         (with("1m\n", "31d\n").replace("rps: 5", "rps: 1120.1"), "3.01e9 requests"),
         (with("1m\n", "31d\n").replace("1ms}", "1ms, replicas: {initial: 200}}"), "pod-seconds"),

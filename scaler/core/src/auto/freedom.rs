@@ -74,7 +74,8 @@ impl Stake {
             least += (least / 32).max(1);
         }
         let mut reason = Reason::Load;
-        if let Some(rate_per_pod) = memory.trim.most_per_pod(now).filter(|&most| pods_for(rate, most) > least)
+        if let Some(rate_per_pod) =
+            memory.trim.most_per_pod(now, pod.capacity()).filter(|&most| pods_for(rate, most) > least)
         {
             (least, reason) = (pods_for(rate, rate_per_pod), Reason::HurtBefore { rate_per_pod });
         }

@@ -13,7 +13,9 @@ const SAME_LOAD: f64 = 1.15;
 /// A pod is kept this far below the load that hurt, but at no less than the second share of its capacity.
 const BACK_OFF: f64 = 0.92;
 const LEAST_UTILISATION: f64 = 0.2;
-/// How long that is remembered: twice as long each time that it hurts again.
+/// That says nothing of a release with this multiple of the capacity.
+const CHEAPER: f64 = 2.2;
+/// How long it is remembered: twice as long each time that it hurts again.
 const FIRST_MEMORY: Duration = Duration::from_secs(300);
 const LONGEST_MEMORY: Duration = Duration::from_secs(3_600);
 
@@ -21,6 +23,7 @@ const LONGEST_MEMORY: Duration = Duration::from_secs(3_600);
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Ceiling {
     rate_per_pod: f64,
+    capacity: f64,
     set: Time,
     lasts: Duration,
 }
@@ -43,8 +46,9 @@ pub(super) struct Trim {
 }
 
 impl Trim {
-    pub fn most_per_pod(&self, now: Time) -> Option<f64> {
-        self.ceiling.filter(|it| now.is_within(it.lasts, it.set)).map(|it| it.rate_per_pod)
+    pub fn most_per_pod(&self, now: Time, capacity: f64) -> Option<f64> {
+        let holds = |it: &Ceiling| now.is_within(it.lasts, it.set) && capacity < CHEAPER * it.capacity;
+        self.ceiling.filter(holds).map(|it| it.rate_per_pod)
     }
 
     /// Takes each round's load, and the lower count if one is asked for while all is well.
@@ -61,10 +65,11 @@ impl Trim {
         let Some(pods) = stepped.or((is_unexplained && is_settled).then_some(node.round.ready)) else {
             return;
         };
+        let Some(capacity) = node.estimate.map(|estimate| estimate.pod.capacity()) else { return };
         let hurt_at = node.state.learned.arrivals.rate() / f64::from(pods.max(1));
-        let least = node.estimate.map_or(0.0, |estimate| LEAST_UTILISATION * estimate.pod.capacity());
+        let rate_per_pod = (BACK_OFF * hurt_at).max(LEAST_UTILISATION * capacity);
         let repeated = self.ceiling.filter(|old| now.is_within(old.lasts * 2, old.set));
         let lasts = repeated.map_or(FIRST_MEMORY, |old| (old.lasts * 2).min(LONGEST_MEMORY));
-        self.ceiling = Some(Ceiling { rate_per_pod: (BACK_OFF * hurt_at).max(least), set: now, lasts });
+        self.ceiling = Some(Ceiling { rate_per_pod, capacity, set: now, lasts });
     }
 }

@@ -1,10 +1,10 @@
 //! How a service is doing now: its queue, and what more pods could not cure.
 
-use meshscale_report::Report;
+use meshscale_report::{Report, Traffic};
 
 use super::capacity::Estimate;
 use super::growth::{Growth, Overload};
-use super::sample::{busy_and_queued, newly_waiting};
+use super::sample::{FAILING_SHARE, busy_and_queued, newly_waiting};
 use super::workers::Shape;
 use crate::Time;
 use crate::observe::{Round, Sample};
@@ -52,6 +52,11 @@ impl Condition {
     /// Pods were added to an overload, and have not raised its throughput yet.
     pub fn is_on_trial(&self) -> bool {
         self.growth.is_on_trial()
+    }
+
+    /// What a pod served as this overload began.
+    pub fn overloaded_rate_per_pod(&self) -> Option<f64> {
+        self.growth.first_rate_per_pod()
     }
 
     /// Traffic takes a moment to reach pods that have just turned Ready, and that is no fault.
@@ -111,13 +116,21 @@ impl Condition {
         self.skewed_rounds = self.skew.map_or(0, |_| self.skewed_rounds.saturating_add(1));
 
         fade(&mut self.throughput, round.per_second(|sample| worked_on(&sample.report)));
-        let overload = self.is_overloaded.then_some(Overload {
-            pods: round.ready,
-            throughput: self.throughput,
-            is_skewed: self.skew.is_some(),
-            has_cold_pods: self.has_cold_pods,
-        });
-        self.growth.judge(now, overload);
+        if self.is_overloaded {
+            let (throughput, has_cold_pods) = (self.throughput, self.has_cold_pods);
+            self.growth.judge(
+                now,
+                Overload {
+                    pods: round.ready,
+                    throughput,
+                    is_skewed: self.lasting_skew().is_some(),
+                    has_cold_pods,
+                },
+            );
+        } else {
+            let errors = round.inbound(|traffic| traffic.errors);
+            self.growth.rest(errors > round.inbound(Traffic::demand).map(|demand| FAILING_SHARE * demand));
+        }
     }
 }
 

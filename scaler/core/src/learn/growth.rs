@@ -16,6 +16,8 @@ const LULL_ROUNDS: u32 = 3;
 const TELLING_GROWTH: f64 = 0.4;
 /// Throughput that moves by this share has changed.
 const CHANGE: f64 = 0.2;
+/// Once it has moved by this factor, the start of the overload says nothing more.
+const NEW_REGIME: f64 = 1.5;
 /// A hidden bottleneck may go with no sign, so pods are tried again: after twice as long each time.
 const FIRST_RETRY: Duration = Duration::from_secs(120);
 const LONGEST_RETRY: Duration = Duration::from_secs(900);
@@ -37,13 +39,13 @@ enum Verdict {
     Open { pods: u32, throughput: f64, rounds_since_growth: u32 },
     /// Pods beyond this count did not raise the throughput.
     Futile { pods: u32, throughput: f64, since: Time },
-    /// Giving pods up cost throughput, so in this overload they do help.
-    Helps,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Growth {
     verdict: Verdict,
+    /// The pods and the throughput before any were added.
+    first: Option<(u32, f64)>,
     retry_after: Option<Duration>,
     calm_rounds: u32,
 }
@@ -58,37 +60,47 @@ impl Growth {
             && matches!(self.verdict, Verdict::Open { rounds_since_growth: 1.., .. })
     }
 
-    pub fn judge(&mut self, now: Time, overload: Option<Overload>) {
-        let Some(overload) = overload else {
-            self.calm_rounds += 1;
-            if self.calm_rounds >= TRIAL_ROUNDS {
-                *self = Self::default();
-            }
-            return;
-        };
+    /// What a pod served before pods were added to this overload. A hidden bottleneck shares the same
+    /// throughput among more pods, and each then seems to need yet more.
+    pub fn first_rate_per_pod(&self) -> Option<f64> {
+        self.first.map(|(pods, throughput)| throughput / f64::from(pods.max(1))).filter(|&rate| rate > 0.0)
+    }
+
+    /// A round with no overload. While requests fail, it may only be hidden.
+    pub fn rest(&mut self, is_failing: bool) {
+        self.calm_rounds = self.calm_rounds.saturating_add(1);
+        if self.calm_rounds >= TRIAL_ROUNDS && !is_failing {
+            *self = Self::default();
+        }
+    }
+
+    pub fn judge(&mut self, now: Time, overload: Overload) {
         self.calm_rounds = 0;
+        let still_holds = |&(pods, throughput): &(u32, f64)| {
+            overload.pods > pods
+                && (1.0 / NEW_REGIME..NEW_REGIME).contains(&(overload.throughput / throughput))
+        };
+        let first = self.first.filter(still_holds).unwrap_or((overload.pods, overload.throughput));
+        self.first = (!overload.is_skewed).then_some(first);
+
         let anew =
             Verdict::Open { pods: overload.pods, throughput: overload.throughput, rounds_since_growth: 0 };
         self.verdict = match self.verdict {
-            Verdict::Futile { throughput, .. } if overload.throughput < (1.0 - CHANGE) * throughput => {
-                Verdict::Helps
-            }
             Verdict::Futile { throughput, since, .. } => {
                 let is_due = !self.retry_after.is_some_and(|wait| now.is_within(wait, since));
-                let has_eased = overload.throughput > (1.0 + CHANGE) * throughput;
-                if is_due || has_eased { anew } else { self.verdict }
+                // The bottleneck has eased, or the pods that were given up did help.
+                let has_changed = (overload.throughput / throughput - 1.0).abs() > CHANGE;
+                if is_due || has_changed { anew } else { self.verdict }
             }
-            Verdict::Helps => Verdict::Helps,
             _ if overload.is_skewed => Verdict::Untried,
             Verdict::Open { pods, throughput, rounds_since_growth } if overload.pods > pods => {
                 let growth = f64::from(overload.pods) / f64::from(pods.max(1)) - 1.0;
                 let rounds_since_growth = if growth < TELLING_GROWTH { 0 } else { rounds_since_growth + 1 };
                 let has_helped = overload.throughput > throughput * (1.0 + CHANGE * growth.min(1.0));
-                let is_over = rounds_since_growth
-                    >= if overload.has_cold_pods { COLD_TRIAL_ROUNDS } else { TRIAL_ROUNDS };
+                let patience = if overload.has_cold_pods { COLD_TRIAL_ROUNDS } else { TRIAL_ROUNDS };
                 if rounds_since_growth > 0 && has_helped {
                     anew
-                } else if is_over {
+                } else if rounds_since_growth >= patience {
                     self.retry_after =
                         Some(self.retry_after.map_or(FIRST_RETRY, |wait| LONGEST_RETRY.min(2 * wait)));
                     Verdict::Futile { pods: pods.max(1), throughput: overload.throughput, since: now }
@@ -118,7 +130,7 @@ mod tests {
             )
         });
         let judge = |(overload, second)| {
-            growth.judge(Time::from_secs(second), Some(overload));
+            growth.judge(Time::from_secs(second), overload);
             growth.clone()
         };
         rounds.zip(0..).map(judge).collect()

@@ -14,6 +14,8 @@ use crate::{Cluster, Finding, Hold, Pause, PodState, Policy, Time};
 
 /// One step buys at most this multiple of the Ready pods, or of those that would carry the load as usual.
 const UNEXPLAINED_GROWTH: f64 = 4.0;
+/// An overload buys at most this multiple of the pods that would carry the load as they did when it began.
+const OVERLOAD_GROWTH: f64 = 2.5;
 
 /// A count, and the rule that last moved it.
 pub(crate) struct Allowed {
@@ -120,10 +122,10 @@ fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
 
     if allowed.target < replicas {
         if node.advice_only().is_none() {
-            allowed.at_least(
-                guard.step_floor(node.state.learned.arrivals.rate()).min(replicas),
-                Hold::ShrinkingInSteps,
-            );
+            // Pods that did not help leave no untried load behind.
+            let learned = &node.state.learned;
+            let rate = if learned.condition.futile_above().is_some() { 0.0 } else { learned.arrivals.rate() };
+            allowed.at_least(guard.step_floor(rate).min(replicas), Hold::ShrinkingInSteps);
         }
         // Pods that no node has room for serve nothing, so giving them up is no loss.
         let placed = replicas.saturating_sub(workload.count(PodState::Unschedulable));
@@ -164,10 +166,14 @@ fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
 
 /// An estimate can collapse in an incident, and would then ask for every pod that the bounds allow.
 fn step_ceiling(node: &Node) -> u32 {
-    let Some(usual) = node.state.learned.usual_rate_per_pod() else { return u32::MAX };
-    let rate = node.proposal.planned_rate.unwrap_or(0.0).max(node.state.learned.arrivals.rate());
-    let explained = (rate / usual).max(f64::from(node.round.ready.max(1)));
-    ((UNEXPLAINED_GROWTH * explained).ceil() as u32).max(node.replicas)
+    let learned = &node.state.learned;
+    let rate = node.proposal.planned_rate.unwrap_or(0.0).max(learned.arrivals.rate());
+    let ready = f64::from(node.round.ready.max(1));
+    let ceilings = [
+        learned.usual_rate_per_pod().map(|usual| UNEXPLAINED_GROWTH * ready.max(rate / usual)),
+        learned.condition.overloaded_rate_per_pod().map(|served| OVERLOAD_GROWTH * rate / served),
+    ];
+    (ceilings.into_iter().flatten().fold(f64::MAX, f64::min).ceil() as u32).max(node.replicas)
 }
 
 fn reason_not_to_shrink(node: &Node, failing_caller: Option<Hold>) -> Option<Hold> {

@@ -46,3 +46,23 @@ fn load_that_rose_meanwhile_is_met_once_it_recovers() {
         assert_eq!(story.violation_seconds(800..1000), 0, "{}", story.history());
     }
 }
+
+#[test]
+fn trials_do_not_build_on_each_other_in_a_long_incident_or_after_a_restart() {
+    for (seed, restart) in
+        [(1, ""), (2, ""), (1, "{at: 6m, restartScaler: true}"), (2, "{at: 6m, restartScaler: true}")]
+    {
+        let story = Story::of(&format!(
+            "seed: {seed}
+duration: 20m
+slo: {{service: api, percentile: 95, latency: 300ms}}
+load: {{rps: 150}}
+services:
+  api: {{work: 30ms, workers: 4, blocking: true, startup: 20s, replicas: {{initial: 3}}, calls: [{{to: database}}]}}
+  database: {{work: 10ms, workers: 8, sidecar: false}}
+events: [{{at: 4m, service: database, workFactor: 8}}, {restart}]"
+        ));
+        assert!(story.most("api", 240..1200) <= 30, "{}", story.history());
+        assert!(story.fewest("api", 900..1200) <= 10, "{}", story.history());
+    }
+}

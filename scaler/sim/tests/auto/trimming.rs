@@ -36,3 +36,21 @@ fn service_power_keeps_a_callers_harmless_queue_from_being_blamed_for_a_stall() 
     let (with, without) = (blamed_seconds("auto"), blamed_seconds("auto:without=service-power"));
     assert!(3 * with < 2 * without, "the front was held up for {with} s against {without} s");
 }
+
+#[test]
+fn what_hurt_under_a_dear_release_is_forgotten_when_it_is_rolled_back() {
+    let story = Story::of(
+        "seed: 1
+duration: 15m
+metricsApi: false
+slo: {service: web, percentile: 95, latency: 300ms}
+load: {rps: 150}
+services:
+  web: {work: 10ms, workers: 2, cpu: 2, replicas: {initial: 3}, calls: [{to: api}]}
+  api: {work: 10ms, workers: 32, cpu: 0.5, workerCpu: 1, startup: 20s, replicas: {initial: 4}}
+events: [{at: 8m, for: 2m, service: api, workFactor: 4}]",
+    );
+    let is_held = |second| matches!(story.decision("api", second).reason, Reason::HurtBefore { .. });
+    assert!((480..600).any(is_held), "{}", story.history());
+    assert!(story.most("api", 680..900) <= 6, "{}", story.history());
+}
