@@ -66,10 +66,11 @@ impl Growth {
         self.first.map(|(pods, throughput)| throughput / f64::from(pods.max(1))).filter(|&rate| rate > 0.0)
     }
 
-    /// A round with no overload. While requests fail, it may only be hidden.
+    /// A round with no overload. While requests fail, it may only be hidden, but some services always fail.
     pub fn rest(&mut self, is_failing: bool) {
         self.calm_rounds = self.calm_rounds.saturating_add(1);
-        if self.calm_rounds >= TRIAL_ROUNDS && !is_failing {
+        let enough = if is_failing { LONGEST_RETRY.as_secs() as u32 } else { TRIAL_ROUNDS };
+        if self.calm_rounds >= enough {
             *self = Self::default();
         }
     }
@@ -151,6 +152,15 @@ mod tests {
         let rounds = play(&[(5, 3, 60.0), (20, 8, 60.0), (30, 3, 60.0), (1, 3, 130.0)], false);
         assert_eq!(rounds[54].futile_above(), Some(3));
         assert!(!holds(&rounds[55]));
+    }
+
+    #[test]
+    fn a_verdict_outlasts_a_lull_with_failures_but_not_for_good() {
+        let mut growth = play(&[(5, 3, 60.0), (20, 8, 60.0)], false).pop().unwrap();
+        (0..100).for_each(|_| growth.rest(true));
+        assert!(holds(&growth));
+        (0..800).for_each(|_| growth.rest(true));
+        assert!(!holds(&growth));
     }
 
     #[test]
