@@ -1,5 +1,8 @@
 //! `meshscale check`, as users run it.
 
+#[path = "../../tests/testbed/src/reference.rs"]
+mod reference;
+
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
 
@@ -161,11 +164,9 @@ fn what_is_not_a_manifest_fails_with_its_cause() {
 
 #[test]
 fn other_peoples_manifests_pass() {
-    let Ok(reference) = std::env::var("MESHSCALE_REFERENCE_DIR") else {
-        return eprintln!("skipped: MESHSCALE_REFERENCE_DIR is not set");
-    };
     for name in ["manifests/bookinfo.yaml", "manifests/online-boutique.yaml", "istio/crds-1.30.3.yaml"] {
-        let text = std::fs::read_to_string(format!("{reference}/{name}")).unwrap();
+        let Some(path) = reference::reference(name) else { return };
+        let text = std::fs::read_to_string(path).unwrap();
         let objects = text.lines().filter(|line| line.starts_with("kind:")).count();
         assert_eq!(
             findings(text.as_bytes()),

@@ -21,6 +21,7 @@ pub mod mesh;
 pub mod operator;
 pub mod process;
 pub mod queue;
+mod reference;
 pub mod scaler;
 pub mod tools;
 

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+pub use crate::reference::reference;
+
 const NEWEST_ENVOY: &str = "1.40";
 
 pub fn repository() -> PathBuf {
@@ -51,15 +53,4 @@ pub fn filter() -> Result<PathBuf> {
 
 pub fn module(file: &str) -> Result<PathBuf> {
     existing(profile_folder()?.join("../wasm32-unknown-unknown/filter").join(file), "make filter")
-}
-
-/// A file of other people's, from `MESHSCALE_REFERENCE_DIR`. Without that, says that the test is skipped.
-pub fn reference(file: &str) -> Option<PathBuf> {
-    let folder = std::env::var_os("MESHSCALE_REFERENCE_DIR");
-    if folder.is_none() {
-        // Written directly, since the test harness hides what a passing test prints.
-        let notice = format!("skipped: needs {file} in MESHSCALE_REFERENCE_DIR\n");
-        std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).ok();
-    }
-    Some(Path::new(&folder?).join(file))
 }

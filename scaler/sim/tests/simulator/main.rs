@@ -4,6 +4,8 @@ mod faults;
 mod papers;
 mod planning;
 mod queueing;
+#[path = "../../../../tests/testbed/src/reference.rs"]
+mod reference;
 mod refusals;
 mod report;
 mod resizing;

@@ -1,6 +1,6 @@
 //! The rivals in whole runs, their tuning, and the scenarios that they are compared on.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use meshscale_sim::{Scenario, Simulation, Strategy, generate};
 
@@ -85,11 +85,7 @@ fn the_projects_own_scenarios_load() {
 /// Knative's law is the one that the independent simulator simplifies least.
 #[test]
 fn knative_agrees_with_an_independent_simulator() {
-    let Some(folder) =
-        std::env::var_os("MESHSCALE_REFERENCE_DIR").map(|folder| PathBuf::from(folder).join("scenarios"))
-    else {
-        return eprintln!("skipped: MESHSCALE_REFERENCE_DIR is not set");
-    };
+    let Some(folder) = crate::reference::reference("scenarios") else { return };
     let reference = std::fs::read_to_string(folder.join("reference.csv")).unwrap();
     for scenario in scenarios_in(&folder) {
         let row = reference
