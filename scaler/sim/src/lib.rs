@@ -30,8 +30,8 @@ mod world;
 use rand::SeedableRng;
 
 pub use scenario::{
-    Call, Distribution, Entry, InvalidScenario, ReportFaults, Scenario, Service, Sizes, Step, WriteFaults,
-    limits, read_trace,
+    Balancing, Call, Clients, Distribution, Entry, InvalidScenario, ReportFaults, Runtime, Scenario, Service,
+    Sizes, Step, WriteFaults, limits, read_trace,
 };
 pub use score::{EntryScore, Point, Score, ServiceScore};
 pub use simulation::{Outcome, Simulation};
@@ -52,6 +52,8 @@ enum Stream {
     Generator,
     Exploration,
     Writes,
+    Pods,
+    ProductionGenerator,
     Noise(usize),
 }
 
@@ -61,6 +63,8 @@ fn random(seed: u64, stream: Stream) -> Random {
         Stream::Requests => 1,
         Stream::Proxies => 2,
         Stream::Generator => 3,
+        Stream::ProductionGenerator => 252,
+        Stream::Pods => 253,
         Stream::Writes => 254,
         Stream::Exploration => 255,
         Stream::Noise(entry) => 4 + entry as u64,

@@ -26,7 +26,7 @@ struct Window {
 }
 
 impl Schedule {
-    pub(super) fn parse(text: &str) -> Result<Self, Fault> {
+    pub fn parse(text: &str) -> Result<Self, Fault> {
         let (mut zones, mut windows) = (Vec::new(), Vec::new());
         for item in text.split([';', '\n']).map(str::trim).filter(|item| !item.is_empty()) {
             let malformed = || {

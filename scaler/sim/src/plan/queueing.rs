@@ -63,7 +63,7 @@ impl<'a> Planner<'a> {
     pub fn new(scenario: &'a Scenario, highest_rate: f64) -> Result<Self, String> {
         let model = |service: &crate::Service| PodModel {
             workers: service.workers,
-            hold_time: service.work.as_secs_f64() + service.blocked_seconds,
+            hold_time: service.mean_work() + service.blocked_seconds,
             wait_factor: (1.0 + service.cv.powi(2)) / 2.0,
         };
         let models: Vec<_> = scenario.services.iter().map(model).collect();

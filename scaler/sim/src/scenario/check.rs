@@ -20,8 +20,11 @@ pub mod limits {
     pub const WAIT: Duration = Duration::from_secs(3600);
     pub const SERVICES: usize = 500;
     pub const CALLS_PER_SERVICE: usize = 64;
+    pub const ROUTES: usize = 64;
     pub const ENTRIES: usize = 16;
     pub const EVENTS: usize = 1_000;
+    /// With each repeat of an event counted.
+    pub const REPEATED_EVENTS: usize = 20_000;
     pub const REPLICAS: u32 = 10_000;
     pub const RPS: f64 = 1e6;
     /// Expected requests to all services, for one entry request and for the whole run.

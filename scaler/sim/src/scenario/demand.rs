@@ -38,7 +38,7 @@ impl Demand {
             entries.iter().map(|entry| visits(services, conditions, entry.service)).collect()
         };
         let work = |conditions: &[Conditions]| {
-            services.iter().zip(conditions).map(|(it, now)| it.work.as_secs_f64() * now.work_factor).collect()
+            services.iter().zip(conditions).map(|(service, now)| now.mean_work(service)).collect()
         };
         let mut phases = vec![Phase { from: 0, visits: all_visits(&conditions)?, work: work(&conditions) }];
         for together in events.chunk_by(|first, second| first.second == second.second) {

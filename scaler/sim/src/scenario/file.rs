@@ -5,8 +5,8 @@ use meshscale_core::{Mode, Priority};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::Distribution;
 use super::written::{CountOr, WrittenCores, WrittenDuration, WrittenPercentile};
+use super::{Balancing, Distribution};
 
 pub type Number = Spanned<f64>;
 pub type Count = Spanned<u32>;
@@ -23,6 +23,9 @@ pub struct ScenarioFile {
     pub timeout: Option<Time>,
     pub slo: SloFile,
     pub load: Spanned<LoadFile>,
+    #[serde(default)]
+    pub clients: ClientsFile,
+    pub start: Option<Name>,
     #[serde(default)]
     pub entries: Vec<EntryFile>,
     pub services: IndexMap<Name, ServiceFile>,
@@ -43,6 +46,16 @@ pub struct ScenarioFile {
 pub struct EntryFile {
     pub slo: SloFile,
     pub load: Spanned<LoadFile>,
+    #[serde(default)]
+    pub clients: ClientsFile,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientsFile {
+    pub retries: Option<Count>,
+    pub timeout: Option<Time>,
+    pub users: Option<Count>,
 }
 
 #[derive(Deserialize)]
@@ -109,6 +122,33 @@ pub struct ServiceFile {
     pub max_cpu: Option<Name>,
     pub min_memory: Option<Name>,
     pub max_memory: Option<Name>,
+    pub startup_cv: Option<Number>,
+    pub speed_cv: Option<Number>,
+    #[serde(default)]
+    pub balancing: Balancing,
+    pub slow_start: Option<Time>,
+    pub queue: Option<Count>,
+    pub abandons: Option<bool>,
+    pub idle_cpu: Option<Number>,
+    #[serde(default)]
+    pub routes: Vec<RouteFile>,
+    pub connections: Option<ConnectionsFile>,
+    pub schedule: Option<Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct RouteFile {
+    pub name: Option<Name>,
+    pub share: Number,
+    pub work_factor: Number,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ConnectionsFile {
+    pub limit: Count,
+    pub per_pod: Count,
 }
 
 #[derive(Deserialize)]
@@ -146,6 +186,8 @@ pub struct ColdFile {
     #[serde(rename = "for")]
     pub lasting: Time,
     pub work_factor: Number,
+    #[serde(default)]
+    pub fades: bool,
 }
 
 #[derive(Deserialize)]
@@ -161,6 +203,7 @@ pub struct EventFile {
     pub at: Time,
     #[serde(rename = "for")]
     pub lasting: Option<Time>,
+    pub every: Option<Time>,
     pub service: Option<Name>,
     pub work_factor: Option<Number>,
     pub delay: Option<Time>,
@@ -173,6 +216,13 @@ pub struct EventFile {
     pub skew: Option<Number>,
     pub streams: Option<Count>,
     pub rollout: Option<Number>,
+    pub release: Option<Number>,
+    pub evict: Option<Number>,
+    pub paused: Option<Count>,
+    pub node_cores: Option<Number>,
+    pub idle_cpu: Option<Number>,
+    #[serde(default)]
+    pub routes: IndexMap<Name, Number>,
     pub scale_to: Option<Count>,
     pub silent: Option<Number>,
     pub dead_worker: Option<bool>,

@@ -1,11 +1,14 @@
 //! A checked scenario: the mesh, its load and what happens to it.
 
+mod changes;
 mod check;
+mod clients;
 mod demand;
 mod events;
 mod file;
 mod load;
 mod mishaps;
+mod runtime;
 mod services;
 mod sizes;
 mod trace;
@@ -15,26 +18,35 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use meshscale_core::{Mode, Priority, Slo};
+use meshscale_core::policy::Schedule;
+use meshscale_core::{Mode, Priority, Slo, Time};
 use serde::Deserialize;
 
 use crate::Stream;
 use crate::sheet::read_text;
+pub(crate) use changes::{Change, Conditions};
 use check::{Checked, positive_wait, refuse, seconds, wait_or};
 pub use check::{InvalidScenario, limits};
+pub use clients::Clients;
 pub(crate) use demand::Demand;
-pub(crate) use events::{Change, Conditions, Event};
-use file::{LoadFile, ScenarioFile, SloFile};
+pub(crate) use events::Event;
+use file::{Name, ScenarioFile};
 pub use mishaps::{ReportFaults, WriteFaults};
+pub use runtime::{Balancing, Runtime};
 pub use sizes::Sizes;
 pub(crate) use sizes::millicores;
 pub use trace::read_trace;
 pub(crate) use written::parse_duration;
 
+/// Midnight UTC on Monday 1 January 2024.
+pub(crate) const USUAL_START: Time = Time::from_secs(1_704_067_200);
+
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub name: String,
     pub seed: u64,
+    /// The wall clock at second 0.
+    pub start: Time,
     pub seconds: u32,
     pub warmup_seconds: u32,
     pub timeout: Duration,
@@ -58,6 +70,7 @@ pub struct Entry {
     pub slo: Slo,
     /// Requests a second, for each second of the run.
     pub rates: Vec<f64>,
+    pub clients: Clients,
 }
 
 #[derive(Clone, Debug)]
@@ -85,8 +98,8 @@ pub struct Service {
     pub blocked_seconds: f64,
     pub mode: Mode,
     pub has_sidecar: bool,
-    pub cold_for: Duration,
-    pub cold_work_factor: f64,
+    pub runtime: Runtime,
+    pub schedule: Option<Schedule>,
     /// The most pods that the nodes can hold.
     pub room: u32,
     pub endpoint_lag: Duration,
@@ -129,7 +142,13 @@ impl Entry {
 impl Service {
     /// Requests a second that keep a pod's workers, or its quota, fully occupied: the paper's MCL.
     pub fn capacity(&self) -> f64 {
-        self.worker_capacity().min(self.quota_workers() / self.work.as_secs_f64())
+        self.worker_capacity().min(self.quota_workers() / self.mean_work())
+    }
+
+    /// In seconds, over all its routes.
+    pub fn mean_work(&self) -> f64 {
+        let shares = self.runtime.routes.iter().map(|route| route.share);
+        self.work.as_secs_f64() * self.runtime.mean_work_factor(shares)
     }
 
     /// The workers that a pod's original quota can keep at work.
@@ -139,7 +158,7 @@ impl Service {
     }
 
     pub(crate) fn worker_capacity(&self) -> f64 {
-        f64::from(self.workers) / (self.work.as_secs_f64() + self.blocked_seconds)
+        f64::from(self.workers) / (self.mean_work() + self.blocked_seconds)
     }
 }
 
@@ -165,15 +184,21 @@ impl Scenario {
             return Err(refuse(&file.duration, "`duration` includes `warmup`, and must be longer than it"));
         }
         let names = services::Names::of(&file.services)?;
-        let services = services::resolve(&file.services, &names)?;
+        let mut services = services::resolve(&file.services, &names)?;
         let entries = resolve_entries(&file, &names, run_seconds, folder)?;
         let (events, scaler_events) = events::resolve(&file.events, &names, &services, run_seconds)?;
+        // Only a pod whose CPU is simulated can be kept from it.
+        for event in events.iter().filter(|it| matches!(it.change, Change::Paused(_) | Change::NodeCores(_)))
+        {
+            services[event.service].sizes.is_modelled = true;
+        }
         let demand =
             Demand::new(&services, &entries, &events).map_err(|cause| refuse(&file.slo.service, cause))?;
         let timeout = file.timeout.as_ref().map(|timeout| positive_wait("timeout", timeout)).transpose()?;
         let scenario = Self {
             name: name.to_owned(),
             seed: file.seed,
+            start: file.start.as_ref().map_or(Ok(USUAL_START), start_time)?,
             seconds: run_seconds,
             warmup_seconds,
             timeout: timeout.unwrap_or(Duration::from_secs(10)),
@@ -194,6 +219,11 @@ impl Scenario {
 
     pub fn service_named(&self, name: &str) -> Option<usize> {
         self.services.iter().position(|service| service.name == name)
+    }
+
+    /// The time that a `schedule` is read at.
+    pub fn wall_clock_at(&self, second: u32) -> Time {
+        self.start + Duration::from_secs(second.into())
     }
 
     pub fn scored_seconds(&self) -> u32 {
@@ -276,6 +306,15 @@ impl Scenario {
     }
 }
 
+fn start_time(written: &Name) -> Checked<Time> {
+    let time = written.value.parse::<jiff::Timestamp>().ok();
+    let seconds = time.and_then(|time| u64::try_from(time.as_second()).ok());
+    let cause = || {
+        format!("`start` is `{}`: write a time with its offset, such as 2024-03-14T08:00:00Z", written.value)
+    };
+    seconds.map(Time::from_secs).ok_or_else(|| refuse(written, cause()))
+}
+
 fn resolve_entries(
     file: &ScenarioFile,
     names: &services::Names,
@@ -288,13 +327,14 @@ fn resolve_entries(
             check::too_many(1 + file.entries.len(), "entries", limits::ENTRIES),
         ));
     }
-    let resolve = |(index, (slo, load)): (usize, (&SloFile, &serde_saphyr::Spanned<LoadFile>))| {
+    let resolve = |(index, (slo, load, clients)): (usize, (&file::SloFile, _, _))| {
         Ok(Entry {
             service: names.find(&slo.service)?,
             slo: Slo { percentile: slo.percentile.0, latency: positive_wait("latency", &slo.latency)? },
             rates: load::rates(load, run_seconds, folder, crate::random(file.seed, Stream::Noise(index)))?,
+            clients: Clients::of(clients)?,
         })
     };
-    let further = file.entries.iter().map(|entry| (&entry.slo, &entry.load));
-    [(&file.slo, &file.load)].into_iter().chain(further).enumerate().map(resolve).collect()
+    let further = file.entries.iter().map(|entry| (&entry.slo, &entry.load, &entry.clients));
+    [(&file.slo, &file.load, &file.clients)].into_iter().chain(further).enumerate().map(resolve).collect()
 }

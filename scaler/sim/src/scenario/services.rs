@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use indexmap::{IndexMap, IndexSet};
+use meshscale_core::policy::Schedule;
 use meshscale_core::{Mode, Policy};
 use serde_saphyr::Spanned;
 
 use super::check::{Checked, limits, positive_wait, refuse, too_many, wait_or, within, within_or};
 use super::file::{Name, ReplicasFile, ServiceFile, StepFile};
 use super::written::CountOr;
-use super::{Call, Distribution, Service, Step, sizes};
+use super::{Call, Distribution, Runtime, Service, Step, sizes};
 
 pub(super) const LARGEST_COUNT: f64 = 1_000.0;
 
@@ -63,7 +64,7 @@ pub(super) fn resolve(files: &IndexMap<Name, ServiceFile>, names: &Names) -> Che
     }
     let latencies = mean_latencies(&services);
     for (service, latency) in services.iter_mut().zip(latencies).filter(|(service, _)| service.is_blocking) {
-        service.blocked_seconds = latency - service.work.as_secs_f64();
+        service.blocked_seconds = latency - service.mean_work();
     }
     Ok(services)
 }
@@ -88,7 +89,8 @@ fn resolve_service(name: &Name, file: &ServiceFile) -> Checked<Service> {
         return Err(refuse(share, "`share` needs `versionOf`"));
     }
     let has_sidecar = file.sidecar.unwrap_or(true);
-    let (cold, probes) = (file.cold.as_ref(), file.probes.as_ref());
+    let probes = file.probes.as_ref();
+    let schedule = |it: &Name| Schedule::parse(&it.value).map_err(|fault| refuse(it, fault.to_string()));
     let workers = within_or("workers", &file.workers, 1..=10_000, 1)?;
     let cpu = file.cpu.as_ref().map_or(1.0, |cpu| cpu.value.0);
     let sizes = sizes::resolve(file, cpu, workers)?;
@@ -112,9 +114,8 @@ fn resolve_service(name: &Name, file: &ServiceFile) -> Checked<Service> {
         blocked_seconds: 0.0,
         mode: if has_sidecar { file.mode.unwrap_or(Mode::Auto) } else { Mode::Off },
         has_sidecar,
-        cold_for: cold.map_or(Ok(Duration::ZERO), |cold| positive_wait("for", &cold.lasting))?,
-        cold_work_factor: cold
-            .map_or(Ok(1.0), |cold| within("workFactor", &cold.work_factor, 1.0..=1_000.0))?,
+        runtime: Runtime::of(file)?,
+        schedule: file.schedule.as_ref().map(schedule).transpose()?,
         room: within_or("room", &file.room, initial_replicas..=limits::REPLICAS, u32::MAX)?,
         endpoint_lag: wait_or("endpointLag", &file.endpoint_lag, Duration::ZERO)?,
         other_version: None,
@@ -208,7 +209,7 @@ fn mean_latencies(services: &[Service]) -> Vec<f64> {
                     .fold(0.0, f64::max)
             };
             // A cycle that never dies out has no finite latency.
-            ((service.work + service.delay).as_secs_f64() + service.steps.iter().map(step).sum::<f64>())
+            (service.mean_work() + service.delay.as_secs_f64() + service.steps.iter().map(step).sum::<f64>())
                 .min(1e6)
         };
         latencies = services.iter().map(latency).collect();

@@ -5,9 +5,8 @@ use meshscale_core::size::{Allotment, PerResource, Resource, Resources};
 
 use super::check::{Checked, refuse, within, within_or};
 use super::file::{Name, ServiceFile};
+use super::runtime::MOST_CORES;
 use crate::sheet::cells::bytes;
-
-const MOST_CORES: f64 = 1_000.0;
 
 #[derive(Clone, Debug)]
 pub struct Sizes {

@@ -17,6 +17,9 @@ use crate::Scenario;
 use crate::clock::SECOND;
 use crate::world::{Delivery, DeploymentView, NAMESPACE, Resize, Sender, wall_clock};
 
+/// Seconds between the live scaler's reads of the metrics API.
+const METRICS_POLL: u32 = 15;
+
 pub(super) struct Driver<'a> {
     scenario: &'a Scenario,
     engine: Engine,
@@ -25,8 +28,8 @@ pub(super) struct Driver<'a> {
     /// By service.
     ids: Vec<WorkloadId>,
     services: BTreeMap<WorkloadId, usize>,
-    /// By service, or empty where the cluster has no metrics API.
-    metrics: Vec<MetricsServer>,
+    /// By service, as it is and as it was last read. Empty where the cluster has no metrics API.
+    metrics: Vec<(MetricsServer, MetricsServer)>,
     /// By service.
     agents: Vec<Agent>,
     decisions: Vec<Decision>,
@@ -70,6 +73,7 @@ impl<'a> Driver<'a> {
                 max_replicas: Some(service.max_replicas),
                 strategy,
                 priority: scenario.priority,
+                schedule: service.schedule.clone(),
                 resize: resize.unwrap_or(service.sizes.resize),
                 min_size: service.sizes.min.clone(),
                 max_size: service.sizes.max.clone(),
@@ -88,11 +92,7 @@ impl<'a> Driver<'a> {
             cluster,
             gateway,
             services: ids.iter().cloned().zip(0..).collect(),
-            metrics: ids
-                .iter()
-                .filter(|_| scenario.has_metrics_api)
-                .map(|_| MetricsServer::default())
-                .collect(),
+            metrics: ids.iter().filter(|_| scenario.has_metrics_api).map(|_| Default::default()).collect(),
             ids,
             decisions: Vec::new(),
             api_server: ApiServer::new(scenario),
@@ -133,6 +133,8 @@ impl<'a> Driver<'a> {
 
     fn describe(&mut self, second: u32, service: usize, deployment: &DeploymentView) {
         let Some(workload) = self.cluster.workloads.get_mut(&self.ids[service]) else { return };
+        let now = self.scenario.wall_clock_at(second);
+        workload.scheduled_floor = workload.policy.schedule.as_ref().map_or(0, |it| it.floor(now));
         workload.is_rolling_out = deployment.is_rolling_out;
         workload.pods.clear();
         workload.pods.extend(deployment.pods.iter().map(|pod| Pod {
@@ -142,8 +144,11 @@ impl<'a> Driver<'a> {
             ready_since: pod.ready_since,
             size: pod_size(&self.scenario.services[service], pod),
         }));
-        if let Some(metrics) = self.metrics.get_mut(service) {
-            metrics.watch(second, deployment);
+        if let Some((server, metrics)) = self.metrics.get_mut(service) {
+            server.watch(second, deployment);
+            if second.is_multiple_of(METRICS_POLL) {
+                metrics.clone_from(server);
+            }
             let used = deployment.pods.iter().filter_map(|pod| {
                 let request = pod.container.as_ref().and_then(|container| container.applied.cpu.request);
                 Some(

@@ -20,6 +20,8 @@ pub(super) struct Cfs {
     /// In microseconds of CPU, for each period and in this one.
     quota: f64,
     used: f64,
+    /// Cores that its node can give it. Threads that want more all run slower.
+    supply: f64,
     period_end: Instant,
     has_run: bool,
     was_throttled: bool,
@@ -39,6 +41,7 @@ impl Cfs {
             worker_cores,
             quota: 0.0,
             used: 0.0,
+            supply: f64::INFINITY,
             period_end: now + 1 + phase % PERIOD,
             has_run: false,
             was_throttled: false,
@@ -58,6 +61,11 @@ impl Cfs {
         self.used = self.used.min(self.quota);
     }
 
+    pub fn set_supply(&mut self, now: Instant, cores: f64) {
+        self.advance(now);
+        self.supply = cores;
+    }
+
     pub fn begin(&mut self, now: Instant, visit: usize, work: Instant) {
         self.advance(now);
         self.ends.push(Reverse((self.clock + work, visit)));
@@ -72,10 +80,9 @@ impl Cfs {
     /// When it must next be advanced.
     pub fn next_event(&self) -> Option<Instant> {
         let work_left = self.ends.peek()?.0.0.saturating_sub(self.clock);
-        Some(
-            if work_left <= self.running_time() { self.updated + work_left } else { Instant::MAX }
-                .min(self.period_end),
-        )
+        let wait = self.speed().map_or(work_left, |speed| (work_left as f64 / speed).ceil() as Instant);
+        let is_in_this_period = wait < self.period_end - self.updated && wait <= self.running_time();
+        Some(if is_in_this_period { self.updated + wait } else { self.period_end })
     }
 
     pub fn advance(&mut self, now: Instant) {
@@ -85,7 +92,8 @@ impl Cfs {
                 let ran = (until - self.updated).min(self.running_time());
                 let used = ran as f64 * self.cores();
                 self.was_throttled |= ran < until - self.updated;
-                (self.clock, self.used, self.has_run) = (self.clock + ran, self.used + used, true);
+                let done = self.speed().map_or(ran, |speed| (ran as f64 * speed).ceil() as Instant);
+                (self.clock, self.used, self.has_run) = (self.clock + done, self.used + used, true);
                 self.counters.micros += used;
             }
             self.updated = until;
@@ -103,12 +111,25 @@ impl Cfs {
     }
 
     fn cores(&self) -> f64 {
+        self.wanted_cores().min(self.supply)
+    }
+
+    fn wanted_cores(&self) -> f64 {
         self.ends.len() as f64 * self.worker_cores
+    }
+
+    /// `None` at full speed.
+    fn speed(&self) -> Option<f64> {
+        (self.supply < self.wanted_cores()).then(|| self.supply / self.wanted_cores())
     }
 
     /// Until the quota runs out.
     fn running_time(&self) -> Instant {
-        ((self.quota - self.used) / self.cores()).ceil() as Instant
+        if self.supply == 0.0 {
+            Instant::MAX
+        } else {
+            ((self.quota - self.used) / self.cores()).ceil() as Instant
+        }
     }
 }
 

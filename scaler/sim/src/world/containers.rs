@@ -8,7 +8,7 @@ use meshscale_core::{PodState, Time};
 use super::cfs::{Cfs, CpuCounters};
 use super::{Timer, World, wall_clock};
 use crate::clock::{Instant, SECOND, micros};
-use crate::scenario::Sizes;
+use crate::scenario::{Conditions, Sizes};
 
 /// The kubelet's back-off after a crash doubles from the first to the second.
 const BACK_OFF: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(300));
@@ -154,6 +154,18 @@ impl World<'_> {
     pub(super) fn read_cpu_counters(&mut self) {
         let containers = self.pods.iter_mut().filter_map(|(_, pod)| pod.container.as_mut());
         containers.for_each(|container| container.read_counters(self.now));
+    }
+
+    /// The oldest pods are the paused ones, and the Ready ones share their nodes' cores evenly.
+    pub(super) fn supply_cpu(&mut self, service: usize) {
+        let Conditions { paused_pods, node_cores, .. } = self.deployments[service].conditions;
+        let share = node_cores / f64::from(self.ready_pods(service).max(1));
+        let deployment = &self.deployments[service];
+        for (slot, age) in [&deployment.pods[..], &deployment.terminating].concat().into_iter().zip(0..) {
+            let supply = if age < paused_pods { 0.0 } else { share };
+            self.pods[slot].container.iter_mut().for_each(|it| it.cfs.set_supply(self.now, supply));
+            self.set_alarm(slot);
+        }
     }
 
     /// Once a second: memory changes, and the kubelet retries what it put off.

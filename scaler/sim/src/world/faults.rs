@@ -29,6 +29,10 @@ impl World<'_> {
         if let Change::ScaleTo(replicas) = change {
             self.scale(service, replicas);
         }
+        if let Change::Evict(share) = change {
+            self.evict(service, share);
+        }
+        self.deployments[service].revision += u32::from(matches!(change, Change::Rollout { .. }));
         for slot in self.deployments[service].pods.clone() {
             let pod = &mut self.pods[slot];
             match (change, pod.state) {

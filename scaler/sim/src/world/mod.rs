@@ -1,5 +1,6 @@
 //! The mesh itself, in virtual time: pods, the requests in them, and their proxies.
 
+mod balancer;
 mod cfs;
 mod containers;
 mod faults;
@@ -89,6 +90,10 @@ pub(crate) struct World<'a> {
     next_arrival: f64,
     total_rate: f64,
     random: Random,
+    /// For each pod's speed and start-up time.
+    pod_random: Random,
+    /// By entry: requests that have had no last answer yet.
+    waiting_clients: Vec<u32>,
     keeps_latency_buckets: bool,
     all_have_quotas: bool,
     proxies: Option<Proxies>,
@@ -114,6 +119,8 @@ impl<'a> World<'a> {
             next_arrival: f64::INFINITY,
             total_rate: 0.0,
             random: crate::random(scenario.seed, Stream::Requests),
+            pod_random: crate::random(scenario.seed, Stream::Pods),
+            waiting_clients: vec![0; scenario.entries.len()],
             keeps_latency_buckets: instruments.latency_buckets,
             all_have_quotas: instruments.quotas,
             proxies: instruments.reports.then(|| Proxies::new(scenario)),
@@ -130,9 +137,12 @@ impl<'a> World<'a> {
         for service in 0..self.deployments.len() {
             if self.has_containers(service) {
                 self.tend_containers(service);
+                self.supply_cpu(service);
             }
             self.reconcile(service);
+            self.use_idle_cpu(service);
         }
+        self.hand_out_connections();
         self.read_cpu_counters();
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use meshscale_core::PodState;
-use rand::{Rng, RngExt};
+use rand::RngExt;
 use rand_distr::{Exp1, StandardNormal};
 
 use super::containers::Container;
@@ -12,6 +12,9 @@ use super::{Counters, Timer, World};
 use crate::Random;
 use crate::clock::{Instant, SECOND, micros};
 use crate::scenario::{Conditions, Distribution, Service};
+
+/// The pods that were there before the run also had to find a node and pull an image.
+const FIRST_START_FACTOR: std::ops::Range<f64> = 1.0..1.5;
 
 pub(super) struct Pod {
     pub serial: u64,
@@ -24,7 +27,14 @@ pub(super) struct Pod {
     pub warm_at: Instant,
     /// For a terminating pod: until when callers still pick it.
     pub routed_until: Instant,
+    pub revision: u32,
     pub is_outdated: bool,
+    /// On its work, for life: its release's cost and its node's speed.
+    pub work_factor: f64,
+    /// Core-seconds that it has used on other things than requests.
+    pub idle_core_seconds: f64,
+    /// Its open requests from each caller, by [`super::proxies::Reporter::index`]. Kept only for local balancing.
+    pub open_from: Vec<u32>,
     /// Requests in hand, those that wait for callees included.
     pub open: u32,
     pub free_workers: u32,
@@ -33,7 +43,7 @@ pub(super) struct Pod {
     pub computing: u32,
     pub ends_less_starts: i64,
     pub counters: Counters,
-    /// When its latest start is over.
+    /// When its latest start is over. For one that was there before the run, how long its start took.
     pub started_at: Instant,
     /// Absent unless its quota or its memory is simulated.
     pub container: Option<Box<Container>>,
@@ -48,6 +58,12 @@ pub(super) struct Deployment {
     pub endpoints: Vec<usize>,
     /// Under skew, only pods with a serial below this get traffic.
     pub pinned_below: u64,
+    /// Callers' pods with a serial of this or more have no connection to it.
+    pub connected_below: u64,
+    /// When the last of its pods leaves the balancer's slow start.
+    pub slow_start_ends: Instant,
+    /// Rollouts so far.
+    pub revision: u32,
     pub conditions: Conditions,
     /// Entry requests that have ended, and those of them that were late or failed.
     pub entry_totals: (u64, u64),
@@ -64,24 +80,40 @@ impl Deployment {
             terminating: Vec::new(),
             endpoints: Vec::new(),
             pinned_below: u64::MAX,
+            connected_below: u64::MAX,
+            slow_start_ends: 0,
+            revision: 0,
             conditions: Conditions::at_start(service),
             entry_totals: (0, 0),
             mean_work: service.work.as_secs_f64() * SECOND as f64,
-            deviation: (service.distribution == Distribution::LogNormal)
-                .then(|| service.cv.powi(2).ln_1p().sqrt()),
+            deviation: (service.distribution == Distribution::LogNormal).then(|| log_deviation(service.cv)),
         }
     }
 
     /// In microseconds.
-    pub fn draw_work(&self, random: &mut Random) -> f64 {
+    pub fn draw_work(&self, service: &Service, random: &mut Random) -> f64 {
         let unit = match self.deviation {
-            Some(deviation) => {
-                (deviation * (random.sample::<f64, _>(StandardNormal) - deviation / 2.0)).exp()
-            }
+            Some(deviation) => unit_log_normal(deviation, random),
             None => random.sample(Exp1),
         };
-        unit * self.mean_work * self.conditions.work_factor
+        let mut left = if service.runtime.routes.is_empty() { 0.0 } else { random.random::<f64>() };
+        let route = service.runtime.routes.iter().zip(&self.conditions.route_shares).find(|(_, share)| {
+            left -= **share;
+            left < 0.0
+        });
+        unit * self.mean_work
+            * self.conditions.work_factor
+            * route.map_or(1.0, |(route, _)| route.work_factor)
     }
+}
+
+fn log_deviation(cv: f64) -> f64 {
+    cv.powi(2).ln_1p().sqrt()
+}
+
+/// A factor with a mean of 1.
+fn unit_log_normal(deviation: f64, random: &mut Random) -> f64 {
+    (deviation * (random.sample::<f64, _>(StandardNormal) - deviation / 2.0)).exp()
 }
 
 impl World<'_> {
@@ -122,25 +154,13 @@ impl World<'_> {
             for _ in 0..self.deployments[service].replicas {
                 let pod = self.add_pod(service);
                 self.pods[pod].created = None;
+                let took =
+                    self.draw_startup(service) as f64 * self.pod_random.random_range(FIRST_START_FACTOR);
+                self.pods[pod].started_at = took as Instant;
                 self.turn_ready(pod);
             }
             self.update_endpoints(service);
         }
-    }
-
-    /// The less busy of two endpoints, drawn with replacement.
-    pub(super) fn pick_pod(&mut self, service: usize) -> Option<usize> {
-        let deployment = &self.deployments[service];
-        let mut endpoints = &deployment.endpoints[..];
-        if deployment.conditions.skew > 0.0 && endpoints.len() > 1 {
-            let (hot, rest) = endpoints.split_at(1);
-            endpoints = if self.random.random_bool(deployment.conditions.skew) { hot } else { rest };
-        }
-        let bits = self.random.next_u64();
-        let draw =
-            |bits: u64| endpoints.get((((bits & 0xffff_ffff) * endpoints.len() as u64) >> 32) as usize);
-        let (&first, &second) = (draw(bits)?, draw(bits >> 32)?);
-        Some(if self.pods[second].open < self.pods[first].open { second } else { first })
     }
 
     pub(super) fn reconcile(&mut self, service: usize) {
@@ -173,7 +193,9 @@ impl World<'_> {
             self.pods[pod].state = PodState::Crashing;
             return;
         }
-        self.pods[pod].warm_at = self.now + micros(self.scenario.services[service].cold_for);
+        let runtime = &self.scenario.services[service].runtime;
+        self.pods[pod].warm_at = self.now + micros(runtime.cold.lasting);
+        self.deployments[service].slow_start_ends = self.now + micros(runtime.slow_start);
         self.turn_ready(pod);
         self.update_endpoints(service);
     }
@@ -182,9 +204,32 @@ impl World<'_> {
         let Pod { serial, service, .. } = self.pods[pod];
         self.pods[pod].state = PodState::Starting;
         // Just short of the time, so that a pod due at the top of a second is Ready when strategies look.
-        let startup = micros(self.scenario.services[service].startup).saturating_sub(1);
+        let startup = self.draw_startup(service).saturating_sub(1);
         self.pods[pod].started_at = self.now + startup;
         self.set_timer(startup, Timer::PodStarted { pod, serial });
+    }
+
+    fn draw_startup(&mut self, service: usize) -> Instant {
+        let written = &self.scenario.services[service];
+        let factor = unit_log_normal(log_deviation(written.runtime.startup_cv), &mut self.pod_random);
+        micros(written.startup.mul_f64(factor))
+    }
+
+    /// The oldest go first, and the Deployment replaces them.
+    pub(super) fn evict(&mut self, service: usize, share: f64) {
+        // The slack keeps a tenth of thirty pods at three, whatever the rounding.
+        let pods = (share * f64::from(self.billed_pods(service)) - 1e-9).ceil() as u32;
+        (0..pods).for_each(|_| self.remove(service, 0));
+    }
+
+    pub(super) fn use_idle_cpu(&mut self, service: usize) {
+        let Deployment { pods, conditions, .. } = &self.deployments[service];
+        for &slot in pods {
+            let pod = &mut self.pods[slot];
+            if matches!(pod.state, PodState::Starting | PodState::Ready | PodState::Unready) {
+                pod.idle_core_seconds += conditions.idle_cores;
+            }
+        }
     }
 
     pub(super) fn update_endpoints(&mut self, service: usize) {
@@ -206,6 +251,7 @@ impl World<'_> {
         self.pods_made += 1;
         let container =
             self.has_containers(service).then(|| Box::new(Container::new(self.now, serial, &written.sizes)));
+        let speed = unit_log_normal(log_deviation(written.runtime.speed_cv), &mut self.pod_random);
         let pod = self.pods.insert(Pod {
             serial,
             name: format!("{}-{serial}", written.name).into(),
@@ -215,7 +261,11 @@ impl World<'_> {
             ready_since: None,
             warm_at: 0,
             routed_until: 0,
+            revision: self.deployments[service].revision,
             is_outdated: false,
+            work_factor: speed * self.deployments[service].conditions.release_factor,
+            idle_core_seconds: 0.0,
+            open_from: Vec::new(),
             open: 0,
             free_workers: written.workers,
             queue: VecDeque::new(),
@@ -256,8 +306,14 @@ impl World<'_> {
     }
 
     fn remove_newest(&mut self, service: usize, matches: impl Fn(&Pod) -> bool) {
+        if let Some(index) = self.deployments[service].pods.iter().rposition(|&pod| matches(&self.pods[pod]))
+        {
+            self.remove(service, index);
+        }
+    }
+
+    fn remove(&mut self, service: usize, index: usize) {
         let deployment = &mut self.deployments[service];
-        let Some(index) = deployment.pods.iter().rposition(|&pod| matches(&self.pods[pod])) else { return };
         let slot = deployment.pods.remove(index);
         deployment.terminating.push(slot);
         let pod = &mut self.pods[slot];

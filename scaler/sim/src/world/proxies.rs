@@ -23,7 +23,7 @@ pub(super) enum Reporter {
 }
 
 impl Reporter {
-    fn index(self) -> usize {
+    pub fn index(self) -> usize {
         match self {
             Self::Gateway => 0,
             Self::Pod(slot) => slot + 1,

@@ -8,6 +8,7 @@ use rand::RngExt;
 
 use super::proxies::Reporter;
 use super::{Timer, WorkEnd, World};
+use crate::Balancing;
 use crate::clock::{Instant, SECOND, micros};
 
 /// Past this many open requests new work fails at once, which bounds a run's memory.
@@ -19,7 +20,10 @@ const LONGEST_WORK: f64 = 86_400.0 * SECOND as f64;
 /// Who waits for a visit's answer.
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
-    Entry(u32),
+    Entry {
+        entry: u32,
+        attempt: u8,
+    },
     Caller {
         visit: u32,
         call: u8,
@@ -35,6 +39,8 @@ enum Origin {
 pub(super) struct Visit {
     serial: u64,
     origin: Origin,
+    /// The proxy whose balancer counts it as open, under local balancing.
+    counted_by: Option<Reporter>,
     service: usize,
     /// `None` if the service had no endpoints.
     pod: Option<usize>,
@@ -51,12 +57,30 @@ pub(super) struct Visit {
 
 impl World<'_> {
     pub(super) fn enter(&mut self, entry: usize) {
+        // Each user who is not waiting sends at the same rate, so the load falls by the share who are.
+        let users = self.scenario.entries[entry].clients.users;
+        if users.is_some_and(|users| self.random.random_range(0..users) < self.waiting_clients[entry]) {
+            return;
+        }
         self.scoreboard.request_began(entry, self.now);
         if self.visits.len() >= MOST_VISITS {
             return self.scoreboard.request_ended(entry, self.now, self.now, false);
         }
-        let service = self.scenario.entries[entry].service;
-        self.send(Reporter::Gateway, Origin::Entry(entry as u32), service, self.now + self.timeout);
+        self.waiting_clients[entry] += 1;
+        self.try_entry(entry, 0, self.now + self.timeout);
+    }
+
+    fn try_entry(&mut self, entry: usize, attempt: u8, deadline: Instant) {
+        let written = &self.scenario.entries[entry];
+        let origin = Origin::Entry { entry: entry as u32, attempt };
+        let visit = self.send(Reporter::Gateway, origin, written.service, deadline);
+        self.wait_at_most(written.clients.timeout, visit);
+    }
+
+    fn wait_at_most(&mut self, timeout: Option<Duration>, visit: usize) {
+        if let Some(timeout) = timeout {
+            self.set_timer(micros(timeout), Timer::CallTimedOut { visit, serial: self.visits[visit].serial });
+        }
     }
 
     /// A probe takes a worker like any request, but the proxy leaves it out of its report.
@@ -143,15 +167,16 @@ impl World<'_> {
                     self.free_worker(slot);
                 }
             }
-            self.answer(id, visit.origin, visit.began, !visit.has_failed);
+            self.answer(id, &visit, !visit.has_failed);
         }
     }
 
     /// The caller stops waiting, but the callee cannot know and works on.
     pub(super) fn give_up_on(&mut self, id: usize, serial: u64) {
         if let Some(visit) = self.visits.get_mut(id).filter(|visit| visit.serial == serial) {
-            let (origin, began) = (std::mem::replace(&mut visit.origin, Origin::Nobody), visit.began);
-            self.answer(id, origin, began, false);
+            let awaited =
+                std::mem::replace(visit, Visit { origin: Origin::Nobody, counted_by: None, ..*visit });
+            self.answer(id, &awaited, false);
         }
     }
 
@@ -165,13 +190,22 @@ impl World<'_> {
         self.settle();
     }
 
-    fn answer(&mut self, id: usize, origin: Origin, began: Instant, succeeded: bool) {
-        if let (Some(proxies), Origin::Entry(_) | Origin::Caller { .. }) = (&mut self.proxies, origin) {
+    fn answer(&mut self, id: usize, visit: &Visit, succeeded: bool) {
+        let origin = visit.origin;
+        if let Some((caller, slot)) = visit.counted_by.zip(visit.pod) {
+            *self.pods[slot].open_requests_from(caller) -= 1;
+        }
+        if let (Some(proxies), Origin::Entry { .. } | Origin::Caller { .. }) = (&mut self.proxies, origin) {
             proxies.call_ended(id, self.now, succeeded);
         }
         match origin {
-            Origin::Entry(entry) => {
+            Origin::Entry { entry, attempt } => {
                 let written = &self.scenario.entries[entry as usize];
+                if !succeeded && self.may_retry(attempt, written.clients.retries, visit.deadline) {
+                    return self.try_entry(entry as usize, attempt + 1, visit.deadline);
+                }
+                self.waiting_clients[entry as usize] -= 1;
+                let began = visit.deadline - self.timeout;
                 let totals = &mut self.deployments[written.service].entry_totals;
                 totals.0 += 1;
                 totals.1 += u64::from(!succeeded || self.now - began > micros(written.slo.latency));
@@ -179,22 +213,24 @@ impl World<'_> {
             }
             Origin::Caller { visit: id, call, attempt } => {
                 let (id, call) = (id as usize, usize::from(call));
-                let is_crowded = self.visits.len() >= MOST_VISITS;
-                let caller = &mut self.visits[id];
-                caller.calls_open -= 1;
+                self.visits[id].calls_open -= 1;
                 if !succeeded {
-                    let retries = self.scenario.services[caller.service].calls[call].retries;
-                    if attempt < retries && self.now <= caller.deadline && !is_crowded {
+                    let retries = self.scenario.services[self.visits[id].service].calls[call].retries;
+                    if self.may_retry(attempt, retries, visit.deadline) {
                         return self.call(id, call, attempt + 1);
                     }
-                    caller.has_failed = true;
+                    self.visits[id].has_failed = true;
                 }
-                if caller.calls_open == 0 {
+                if self.visits[id].calls_open == 0 {
                     self.proceed(id);
                 }
             }
             Origin::Nobody | Origin::Probe => {}
         }
+    }
+
+    fn may_retry(&self, attempt: u8, retries: u8, deadline: Instant) -> bool {
+        attempt < retries && self.now <= deadline && self.visits.len() < MOST_VISITS
     }
 
     fn draw_count(&mut self, service: usize, call: usize) -> u32 {
@@ -211,9 +247,7 @@ impl World<'_> {
         let (from, deadline) = (caller.pod.map_or(Reporter::Gateway, Reporter::Pod), caller.deadline);
         let origin = Origin::Caller { visit: id as u32, call: call as u8, attempt };
         let visit = self.send(from, origin, written.to, deadline);
-        if let Some(timeout) = written.timeout {
-            self.set_timer(micros(timeout), Timer::CallTimedOut { visit, serial: self.visits[visit].serial });
-        }
+        self.wait_at_most(written.timeout, visit);
     }
 
     fn send(&mut self, from: Reporter, origin: Origin, to: usize, deadline: Instant) -> usize {
@@ -221,7 +255,7 @@ impl World<'_> {
             Some(version) if self.random.random_bool(self.deployments[version].conditions.share) => version,
             _ => to,
         };
-        let pod = self.pick_pod(service);
+        let pod = self.pick_pod(from, service);
         let id = self.add_visit(origin, service, pod, deadline);
         if let Some(proxies) = &mut self.proxies {
             proxies.call_began(id, from, to, self.now);
@@ -232,6 +266,10 @@ impl World<'_> {
         match pod {
             Some(pod) => {
                 self.pods[pod].counters.arrivals += 1;
+                if self.scenario.services[service].runtime.balancing == Balancing::Local {
+                    *self.pods[pod].open_requests_from(from) += 1;
+                    self.visits[id].counted_by = Some(from);
+                }
                 self.queue_at(pod, id);
             }
             None => self.fail(id),
@@ -244,6 +282,7 @@ impl World<'_> {
         self.visits.insert(Visit {
             serial: self.visits_made,
             origin,
+            counted_by: None,
             service,
             pod,
             began: self.now,
@@ -262,7 +301,8 @@ impl World<'_> {
         if pod.state == PodState::Terminating || self.deployments[pod.service].conditions.is_failing {
             self.fail(id);
         } else if pod.free_workers == 0 {
-            pod.queue.push_back(id);
+            let has_room = pod.queue.len() < self.scenario.services[pod.service].runtime.queue_limit;
+            if has_room { pod.queue.push_back(id) } else { self.fail(id) }
         } else if self.begin_work(slot, id) {
             self.pods[slot].free_workers -= 1;
         }
@@ -280,17 +320,17 @@ impl World<'_> {
     /// False if the request has timed out, and so takes no worker.
     fn begin_work(&mut self, slot: usize, id: usize) -> bool {
         let Visit { deadline, service, origin, .. } = self.visits[id];
-        if self.now > deadline {
+        if self.now > deadline && self.scenario.services[service].runtime.abandons {
             self.fail(id);
             return false;
         }
         let (pod, written) = (&mut self.pods[slot], &self.scenario.services[service]);
         let mut work = match origin {
             Origin::Probe => micros(written.probe_work) as f64,
-            _ => self.deployments[service].draw_work(&mut self.random),
+            _ => self.deployments[service].draw_work(written, &mut self.random) * pod.work_factor,
         };
         if self.now < pod.warm_at {
-            work *= written.cold_work_factor;
+            work *= written.runtime.cold.work_factor_with(Duration::from_micros(pod.warm_at - self.now));
         }
         pod.computing += 1;
         pod.ends_less_starts -= self.now as i64;

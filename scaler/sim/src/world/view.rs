@@ -7,8 +7,8 @@ use meshscale_core::{PodState, Time};
 use super::{ContainerView, World};
 use crate::clock::{Instant, SECOND};
 
-/// Every run begins at midnight UTC on Monday 1 January 2024.
-const START: Time = Time::from_secs(1_704_067_200);
+/// Only schedules depend on the date, so all else counts from this one.
+const START: Time = crate::scenario::USUAL_START;
 /// The age of the pods that are Ready at second 0.
 const INITIAL_AGE: Instant = 3_600 * SECOND;
 
@@ -43,6 +43,8 @@ pub(crate) struct PodView {
     pub serial: u64,
     pub name: Arc<str>,
     pub state: PodState,
+    /// Rollouts before it was made.
+    pub revision: u32,
     pub created: Time,
     pub ready_since: Option<Time>,
     /// CPU time since it began, in seconds of its whole reservation.
@@ -79,19 +81,19 @@ impl World<'_> {
             let pod = &self.pods[slot];
             let busy = pod.ends_less_starts + i64::from(pod.computing) * self.now as i64;
             let ready_since = match (pod.created, pod.ready_since) {
-                (None, Some(0)) => {
-                    Some(Time(long_ago.0 + super::micros(self.scenario.services[service].startup)))
-                }
+                (None, Some(0)) => Some(Time(long_ago.0 + pod.started_at.min(INITIAL_AGE))),
                 (_, since) => since.map(wall_clock),
             };
             let container = pod.container.as_ref().map(|container| Box::new(container.view()));
+            let on_requests = container.as_ref().map_or(busy as f64 / worker_second, |it| it.busy_seconds);
             PodView {
                 serial: pod.serial,
                 name: pod.name.clone(),
                 state: pod.state,
+                revision: pod.revision,
                 created: pod.created.map_or(long_ago, wall_clock),
                 ready_since,
-                busy_seconds: container.as_ref().map_or(busy as f64 / worker_second, |it| it.busy_seconds),
+                busy_seconds: on_requests + pod.idle_core_seconds / self.scenario.services[service].cpu,
                 container,
                 counters: pod.counters,
             }

@@ -1,16 +1,8 @@
 //! Each fault does to the mesh what the manual says.
 
-use meshscale_sim::{EntryScore, Simulation};
+use meshscale_sim::Simulation;
 
-use crate::{assert_near, mesh, parse, run};
-
-fn failed_share(entry: &EntryScore) -> f64 {
-    entry.failed as f64 / entry.requests as f64
-}
-
-fn fixed(seconds: u32, rps: u32, rest: &str) -> EntryScore {
-    run("fixed", &mesh(seconds, &format!("rps: {rps}"), rest)).score.entries.remove(0)
-}
+use crate::{assert_near, failed_share, fixed, mesh, parse, run};
 
 #[test]
 fn under_overload_requests_that_timed_out_take_no_work() {

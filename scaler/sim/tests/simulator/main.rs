@@ -10,12 +10,13 @@ mod refusals;
 mod report;
 mod resizing;
 mod rivals;
+mod runtimes;
 mod scoring;
 mod traces;
 
 use std::path::Path;
 
-use meshscale_sim::{InvalidScenario, Outcome, Scenario};
+use meshscale_sim::{EntryScore, InvalidScenario, Outcome, Scenario};
 
 fn parse(yaml: &str) -> Result<Scenario, InvalidScenario> {
     Scenario::parse("test", yaml, Path::new(""))
@@ -30,6 +31,14 @@ fn mesh(seconds: u32, load: &str, rest: &str) -> String {
 
 fn run(strategy: &str, yaml: &str) -> Outcome {
     meshscale_sim::run(&parse(yaml).unwrap_or_else(|error| panic!("{error}")), &strategy.parse().unwrap())
+}
+
+fn fixed(seconds: u32, rps: u32, rest: &str) -> EntryScore {
+    run("fixed", &mesh(seconds, &format!("rps: {rps}"), rest)).score.entries.remove(0)
+}
+
+fn failed_share(entry: &EntryScore) -> f64 {
+    entry.failed as f64 / entry.requests as f64
 }
 
 #[track_caller]
