@@ -115,6 +115,7 @@ fn no_report_panics_the_decoder_or_drives_the_engine_out_of_bounds() {
         );
         let pod = Pod {
             name: "pod".into(),
+            revision: "".into(),
             state: PodState::Ready,
             created: Time(0),
             ready_since: Some(Time(0)),

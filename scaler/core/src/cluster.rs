@@ -50,7 +50,9 @@ pub struct Workload {
     pub cores_per_pod: f64,
     /// Cores that its pods use in all, where the metrics API gives them.
     pub cores_used: Option<f64>,
-    /// The same as a share of the CPU limit: the mean over Ready pods, each by its container that is nearest
+    /// Some Ready pod is missing from `cores_used`.
+    pub usage_is_partial: bool,
+    /// `cores_used` as a share of the CPU limit: the mean over Ready pods, each by its container that is nearest
     /// to its own. Zero where there is no limit.
     pub cpu_limit_used: Option<f64>,
     /// Its last valid policy.
@@ -68,6 +70,8 @@ pub struct Workload {
     pub rival: Option<String>,
     /// The field manager that last set its replicas, to name a writer that keeps resetting them.
     pub last_writer: Option<String>,
+    /// The API server records the scaler as the writer of its present count.
+    pub scaler_set_replicas: bool,
     /// An allow-listed gateway, whose calls count as demand in other namespaces.
     pub speaks_for_others: bool,
     pub pause: Option<Pause>,
@@ -82,6 +86,7 @@ impl Workload {
             pods: Vec::new(),
             cores_per_pod: 1.0,
             cores_used: None,
+            usage_is_partial: false,
             cpu_limit_used: None,
             policy,
             policy_is_broken: false,
@@ -91,6 +96,7 @@ impl Workload {
             scheduled_floor: 0,
             rival: None,
             last_writer: None,
+            scaler_set_replicas: false,
             speaks_for_others: false,
             pause: None,
         }
@@ -98,6 +104,13 @@ impl Workload {
 
     pub fn count(&self, state: PodState) -> u32 {
         self.pods.iter().filter(|pod| pod.state == state).count() as u32
+    }
+
+    /// Replicas that are unready or crash, and that no other pod stands in for.
+    pub fn lost_pods(&self) -> u32 {
+        let count = |states: &[PodState]| states.iter().map(|&state| self.count(state)).sum::<u32>();
+        let sound = count(&[PodState::Ready, PodState::Starting, PodState::Unschedulable]);
+        count(&[PodState::Unready, PodState::Crashing]).min(self.replicas.saturating_sub(sound))
     }
 }
 
@@ -111,9 +124,12 @@ pub enum Pause {
 #[derive(Clone, Debug)]
 pub struct Pod {
     pub name: Arc<str>,
+    /// The same for pods of one template.
+    pub revision: Arc<str>,
     pub state: PodState,
+    /// By the clock that the core is given, as is `ready_since`.
     pub created: Time,
-    /// When it last turned Ready.
+    /// When it last turned Ready, whatever its state now. Absent if it never has.
     pub ready_since: Option<Time>,
     /// Absent if it cannot be resized in place.
     pub size: Option<Arc<PodSize>>,
@@ -123,7 +139,7 @@ pub struct Pod {
 pub enum PodState {
     /// No node has room for it.
     Unschedulable,
-    /// Not Ready yet.
+    /// Not Ready yet, after its first start or a restart.
     Starting,
     Ready,
     /// Was Ready, and is not now.

@@ -88,7 +88,8 @@ impl Engine {
                 auto: auto.clone(),
                 size: state.size.clone(),
             };
-            (state.learned.has_served || state.size.is_active()).then(|| (id.clone(), saved()))
+            (state.learned.has_served || state.size.is_active() || state.guard.writers.is_acting())
+                .then(|| (id.clone(), saved()))
         };
         Checkpoint {
             version: Checkpoint::VERSION,
@@ -160,7 +161,7 @@ impl Engine {
         auto::propose(now, settings, &mut nodes, &mut of_auto);
         microscaler::propose(now, settings, &mut nodes, &mut of_microscaler);
         size::axes::order(&mut nodes);
-        let allowed = safety::apply(now, &mut nodes, cluster);
+        let allowed = safety::apply(now, settings, &mut nodes, cluster);
         size::resize(now, &mut nodes, &allowed, cluster);
         let ids: Vec<&WorkloadId> = cluster.workloads.keys().collect();
         let decided =
@@ -211,6 +212,7 @@ fn evidence(node: &Node, ids: &[&WorkloadId]) -> Evidence {
     Evidence {
         slos: slos.map(|(index, &slo)| SloStatus { slo, observed: recent.at_slo(index) }).collect(),
         ready: node.round.ready,
+        default_max_replicas: safety::default_max_replicas(node),
         cores_per_pod: node.cores_per_pod(),
         rate: node.round.inbound(Traffic::demand),
         error_rate: node.round.inbound(|traffic| traffic.errors),

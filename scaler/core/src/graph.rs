@@ -103,6 +103,9 @@ impl<'a> Node<'a> {
 
     /// Requests each second that it was asked to serve, those that never reached a pod included.
     pub fn offered(&self, now: Time) -> Option<f64> {
+        if self.is_switched_off() {
+            return Some(0.0);
+        }
         let Some(arrived) = self.round.inbound(Traffic::demand) else {
             return if self.called > 0.0 {
                 Some(self.called)
@@ -121,6 +124,11 @@ impl<'a> Node<'a> {
             return Some(arrived);
         }
         Some(arrived.max((arrived + self.lost_calls()).min(self.called)))
+    }
+
+    /// It was scaled to zero, so its silence means that it serves and calls nothing.
+    pub fn is_switched_off(&self) -> bool {
+        self.replicas == 0 && !self.round.has_data()
     }
 
     fn lost_calls(&self) -> f64 {
@@ -219,10 +227,11 @@ fn shares(nodes: &[Node], behind: &[WorkloadId]) -> Vec<(usize, f64)> {
 
 fn add_edges(nodes: &mut [Node], from: usize, cluster: &Cluster) {
     let caller = &nodes[from];
-    let rates = caller.round.calls();
+    let (rates, is_off) = (caller.round.calls(), caller.is_switched_off());
     let (mut edges, mut failures, mut outside_delay) = (Vec::new(), Vec::new(), 0.0);
     for (name, call) in &caller.state.learned.calls.by_callee {
-        let per_request = call.per_request().unwrap_or(0.0).max(0.0);
+        // The edge stays, so that the callee is still under the caller's SLO.
+        let per_request = call.per_request().filter(|_| !is_off).unwrap_or(0.0).max(0.0);
         let now = rates.get(name.as_str()).copied().unwrap_or_default();
         let mut outside = 1.0;
         for (to, share) in shares(nodes, cluster.services.get(name).map_or(&[], Vec::as_slice)) {
@@ -236,7 +245,7 @@ fn add_edges(nodes: &mut [Node], from: usize, cluster: &Cluster) {
                 to,
                 per_request: per_request * share,
                 awaited: if is_modelled { per_request * share * call.awaited_share() } else { 0.0 },
-                rate: caller.round.has_data().then_some(now.calls * share),
+                rate: (caller.round.has_data() || is_off).then_some(now.calls * share),
             });
             failures.push(now.errors * share);
         }

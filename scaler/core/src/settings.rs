@@ -10,6 +10,8 @@ pub struct Settings {
     pub microscaler_window: Duration,
     /// `microscaler`: after latency leaves the SLA band, the time before the band is judged again.
     pub microscaler_detection_window: Duration,
+    /// A hold that keeps a workload from shrinking for this long becomes a finding.
+    pub hold_warning_after: Duration,
     /// Stages of `auto` to leave out, to measure what they earn.
     pub without: BTreeSet<Stage>,
 }
@@ -19,6 +21,7 @@ impl Default for Settings {
         Self {
             microscaler_window: Duration::from_secs(30),
             microscaler_detection_window: Duration::from_secs(300),
+            hold_warning_after: Duration::from_secs(900),
             without: BTreeSet::new(),
         }
     }

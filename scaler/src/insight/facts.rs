@@ -136,6 +136,6 @@ impl Detail {
     }
 
     pub fn bounds(&self) -> (u32, u32) {
-        bounds(&self.policy)
+        bounds(&self.policy, &self.decision)
     }
 }

@@ -40,6 +40,8 @@ pub enum FaultKind {
     BadAnnotation,
     NotOptedIn,
     AtBound,
+    AboveBound,
+    LongHold,
     UnattainableSlo,
     RivalScaler,
     RivalWriter,

@@ -184,9 +184,20 @@ pub fn estimate<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Option<String> {
 
 /// Those that need an operator. A workload under no SLO has only asked to be resized, if that.
 pub fn troubles(decision: &Decision) -> impl Iterator<Item = &Finding> {
-    decision.findings.iter().filter(|finding| {
+    // These holds are named from their first second, each with a state of its own.
+    let is_repeat = |finding: &&Finding| {
+        matches!(
+            finding,
+            Finding::LongHold {
+                hold: Hold::MaxReplicas | Hold::CoreBudget | Hold::BrokenPolicy | Hold::Paused { .. },
+                ..
+            }
+        )
+    };
+    decision.findings.iter().filter(move |finding| !is_repeat(finding)).filter(|finding| {
         decision.reason != Reason::NoSlo
-            || matches!(finding, Finding::Size { .. }) && decision.advice_only.is_none()
+            || matches!(finding, Finding::Size { .. } | Finding::ScaledAboveMax { .. })
+                && decision.advice_only.is_none()
     })
 }
 
@@ -197,8 +208,8 @@ pub fn shortfall(decision: &Decision) -> Option<String> {
 }
 
 /// With the defaults filled in.
-pub fn bounds(policy: &Policy) -> (u32, u32) {
-    let max =
-        policy.max_replicas.unwrap_or(Policy::DEFAULT_MAX_REPLICAS.max(policy.min_replicas.unwrap_or(0)));
+pub fn bounds(policy: &Policy, decision: &Decision) -> (u32, u32) {
+    let default = decision.evidence.default_max_replicas.max(Policy::DEFAULT_MAX_REPLICAS);
+    let max = policy.max_replicas.unwrap_or(default.max(policy.min_replicas.unwrap_or(0)));
     (policy.min_replicas.unwrap_or(Policy::DEFAULT_MIN_REPLICAS.min(max)), max)
 }

@@ -60,6 +60,10 @@ pub struct Args {
     #[arg(long, value_name = "PORT", default_value_t = 8082, requires = "peer_ip")]
     pub peer_port: u16,
 
+    /// Warn of a workload that is kept from shrinking for this long. For growth it is 2m at most
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = window)]
+    pub hold_warning_after: Duration,
+
     /// Strategy microscaler: the time over which each percentile is taken
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = window)]
     pub microscaler_window: Duration,
@@ -96,6 +100,7 @@ impl Args {
         Settings {
             microscaler_window: self.microscaler_window,
             microscaler_detection_window: self.microscaler_detection_window,
+            hold_warning_after: self.hold_warning_after,
             ..Settings::default()
         }
     }

@@ -124,5 +124,5 @@ impl Condition {
 /// The name of a variant, without the numbers that change each second.
 fn kind_of(value: &impl serde::Serialize) -> String {
     let value = serde_json::to_value(value).unwrap_or_default();
-    format!("{}{}", value["kind"], value["finding"]["kind"])
+    format!("{}{}{}", value["kind"], value["finding"]["kind"], value["hold"]["kind"])
 }

@@ -58,7 +58,7 @@ impl Rounds {
             if scaler.view().is_none() && !index.is_complete() {
                 return;
             }
-            index.view(&mut scaler.valid_policies.blocking_lock())
+            index.view(scaler.now(), &mut scaler.valid_policies.blocking_lock())
         };
         apply_overrides(scaler.now(), &scaler.args, &pauses, &mut view);
         ignore_own_reports(scaler, &mut view);

@@ -35,9 +35,9 @@ impl Budget {
     /// The floor for a workload with `own` of the `covered` replicas.
     ///
     /// Workloads under one budget share it by their sizes, so that it holds if all shrink at once.
-    /// A budget that allows no eviction at any size keeps the count where it is.
+    /// A budget that allows no eviction at any size asks for one more, which keeps the count where it is.
     pub fn floor(&self, own: u32, covered: u64) -> u32 {
         let share = |needed: u32| (u64::from(needed) * u64::from(own)).div_ceil(covered.max(1));
-        self.pods_needed.map_or(own, |needed| share(needed).try_into().unwrap_or(u32::MAX))
+        self.pods_needed.map_or(own.saturating_add(1), |needed| share(needed).try_into().unwrap_or(u32::MAX))
     }
 }

@@ -12,13 +12,19 @@ pub type Labels = BTreeMap<String, String>;
 /// An object's controller.
 pub struct Owner {
     pub uid: String,
+    pub name: String,
     pub api_version: String,
     pub kind: String,
 }
 
 pub fn controller(metadata: &ObjectMeta) -> Option<Owner> {
     let owner = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
-    Some(Owner { uid: owner.uid.clone(), api_version: owner.api_version.clone(), kind: owner.kind.clone() })
+    Some(Owner {
+        uid: owner.uid.clone(),
+        name: owner.name.clone(),
+        api_version: owner.api_version.clone(),
+        kind: owner.kind.clone(),
+    })
 }
 
 pub fn replicas(scale: &Scale) -> u32 {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use kube::api::{ApiResource, DynamicObject};
-use meshscale_core::PodState;
+use meshscale_core::Time;
 
 use super::cores::Cores;
 use super::kind::Kind;
@@ -25,6 +25,8 @@ pub struct Index {
     /// The UIDs of the owners of pods that opt in to resizing, as of the last view.
     pub resized_owners: HashSet<String>,
     pub originals: Originals,
+    /// When a view was last made with no watch broken.
+    pub last_view: Time,
 }
 
 pub struct Table {
@@ -82,11 +84,8 @@ impl Table {
 
     /// `None` removes the object.
     pub fn set(&mut self, key: Key, mut object: Option<Object>) {
-        if let (Some(Object::Pod(now)), Some(Object::Pod(before))) = (&mut object, self.objects.get(&key))
-            && (now.state, now.created) == (PodState::Starting, before.created)
-            && matches!(before.state, PodState::Ready | PodState::Unready)
-        {
-            now.state = PodState::Unready;
+        if let (Some(Object::Pod(now)), Some(Object::Pod(before))) = (&mut object, self.objects.get(&key)) {
+            now.life.follow(&before.life);
         }
         match object {
             Some(object) => self.objects.insert(key, object),

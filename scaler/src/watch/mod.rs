@@ -10,6 +10,7 @@ mod kind;
 mod limit_range;
 mod objects;
 mod originals;
+mod pod_life;
 mod selection;
 mod sizing;
 #[cfg(test)]

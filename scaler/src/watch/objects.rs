@@ -6,29 +6,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::{DynamicObject, ObjectMeta};
 use meshscale_core::policy::{Annotations, Place, cpu_quantity};
 use meshscale_core::size::LimitRange;
-use meshscale_core::{PodState, Time};
 use serde_json::Value;
 
 use super::budget::Budget;
 use super::cores::Cores;
-use super::fields::{
-    Labels, Owner, condition, container_statuses, controller, count, items, labels, pairs,
-    running_containers, time, to_time,
-};
+use super::fields::{Labels, Owner, controller, count, items, labels, pairs, running_containers, to_time};
 use super::limit_range;
+use super::pod_life::PodLife;
 use super::sizing::Sizing;
 use crate::names::{FIELD_MANAGER, PROXY_CONTAINER};
 
-const CRASH_REASONS: [&str; 8] = [
-    "CrashLoopBackOff",
-    "CreateContainerConfigError",
-    "CreateContainerError",
-    "ErrImageNeverPull",
-    "ErrImagePull",
-    "ImagePullBackOff",
-    "InvalidImageName",
-    "RunContainerError",
-];
+const REVISION_LABELS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
 
 pub enum Object {
     Namespace(Annotations),
@@ -50,9 +38,8 @@ pub struct Pod {
     pub owner: Option<Owner>,
     pub service_account: Arc<str>,
     pub labels: Labels,
-    pub state: PodState,
-    pub created: Time,
-    pub ready_since: Option<Time>,
+    pub revision: Arc<str>,
+    pub life: PodLife,
     pub cores: f64,
     pub cpu_limits: Cores,
     pub has_volume_claim: bool,
@@ -69,8 +56,10 @@ pub struct Scalable {
     pub replicas: u32,
     pub annotations: Annotations,
     pub is_stateful: bool,
-    pub has_outdated_pods: bool,
+    /// It has outdated pods, and its controller is free to replace them.
+    pub is_replacing_pods: bool,
     pub last_writer: Option<String>,
+    pub scaler_set_replicas: bool,
     /// How a manifest that sets its replicas was applied, if one was.
     pub replicas_applied: Option<Apply>,
     /// Its pod template's, which stand in while it has no pods.
@@ -93,13 +82,14 @@ pub fn pod(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Object
     if status["phase"] == "Succeeded" || status["phase"] == "Failed" {
         return None;
     }
-    let ready = condition(status, "Ready");
+    let created = metadata.creation_timestamp.as_ref().map(|created| to_time(created.0)).unwrap_or_default();
+    let owner = controller(&metadata);
+    let hash = REVISION_LABELS.iter().find_map(|label| metadata.labels.as_ref()?.get(*label));
     Some(Object::Pod(Pod {
-        owner: controller(&metadata),
+        revision: hash.or(owner.as_ref().map(|owner| &owner.name)).map_or("", String::as_str).into(),
+        owner,
         service_account: spec["serviceAccountName"].as_str().unwrap_or("default").into(),
-        state: if metadata.deletion_timestamp.is_some() { PodState::Terminating } else { pod_state(status) },
-        created: metadata.creation_timestamp.map(|created| to_time(created.0)).unwrap_or_default(),
-        ready_since: time(&ready["lastTransitionTime"]).filter(|_| ready["status"] == "True"),
+        life: PodLife::read(status, created, metadata.deletion_timestamp.is_some()),
         cores: reserved_cores(spec),
         cpu_limits: Cores::read(running_containers(spec).chain([spec]), "/resources/limits/cpu"),
         has_volume_claim: has_volume_claim(spec),
@@ -110,31 +100,6 @@ pub fn pod(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Object
         labels: metadata.labels.unwrap_or_default(),
         sizing: None,
     }))
-}
-
-fn pod_state(status: &Value) -> PodState {
-    let ready = condition(status, "Ready");
-    let containers = || container_statuses(status);
-    let crashes = |container: &Value| {
-        let state = &container["state"];
-        CRASH_REASONS.iter().any(|reason| state["waiting"]["reason"] == *reason)
-            || state["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0)
-    };
-    // The condition is first set before any container starts, so a later change means that it was true.
-    let started =
-        containers().filter_map(|container| time(&container["state"]["running"]["startedAt"])).max();
-    let was_ready = started.is_some_and(|started| time(&ready["lastTransitionTime"]) > Some(started));
-    if ready["status"] == "True" {
-        PodState::Ready
-    } else if condition(status, "PodScheduled")["reason"] == "Unschedulable" {
-        PodState::Unschedulable
-    } else if containers().any(crashes) {
-        PodState::Crashing
-    } else if was_ready {
-        PodState::Unready
-    } else {
-        PodState::Starting
-    }
 }
 
 /// A Deployment or a StatefulSet, whose status omits a count of zero.
@@ -174,6 +139,12 @@ pub fn scalable(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<O
     let is_applier = |entry: &ManagedFieldsEntry| {
         entry.operation.as_deref() == Some("Apply") && entry.manager.as_deref() != Some(FIELD_MANAGER)
     };
+    let is_scaler = |entry: &ManagedFieldsEntry| {
+        entry.operation.as_deref() == Some("Update") && entry.manager.as_deref() == Some(FIELD_MANAGER)
+    };
+    let is_suspended = spec["paused"] == true
+        || spec["updateStrategy"]["type"] == "OnDelete"
+        || count(&spec["updateStrategy"]["rollingUpdate"]["partition"]) > Some(0);
     let client_side = last_applied.and_then(|it| count(&it["spec"]["replicas"])).map(|_| Apply::ClientSide);
     Some(Object::Scalable(Box::new(Scalable {
         replicas_applied: writers.clone().any(is_applier).then_some(Apply::ServerSide).or(client_side),
@@ -184,8 +155,10 @@ pub fn scalable(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<O
         is_stateful: spec["strategy"]["type"] == "Recreate"
             || has_volume_claim(&template["spec"])
             || !items(&spec["volumeClaimTemplates"]).is_empty(),
-        has_outdated_pods: count(&status["updatedReplicas"])
-            .is_some_and(|updated| Some(updated) < count(&status["replicas"])),
+        scaler_set_replicas: writers.clone().any(is_scaler),
+        is_replacing_pods: !is_suspended
+            && count(&status["updatedReplicas"])
+                .is_some_and(|updated| Some(updated) < count(&status["replicas"])),
         last_writer: writers.max_by_key(|entry| &entry.time).and_then(|entry| entry.manager.clone()),
         labels: labels(&template["metadata"]["labels"]),
         cores: reserved_cores(&template["spec"]),

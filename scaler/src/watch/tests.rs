@@ -1,6 +1,6 @@
 mod sizes;
 
-use meshscale_core::{Mode, PodState, Workload, WorkloadId};
+use meshscale_core::{Mode, PodState, Time, Workload, WorkloadId};
 use serde_json::{Value, json};
 
 use super::*;
@@ -9,11 +9,16 @@ use super::*;
 struct Shop {
     index: Index,
     valid: ValidPolicies,
+    now: Time,
 }
 
 impl Shop {
     fn new() -> Self {
-        let mut shop = Self { index: Index::default(), valid: ValidPolicies::new() };
+        let mut shop = Self {
+            index: Index::default(),
+            valid: ValidPolicies::new(),
+            now: Time::from_secs(1_800_000_000),
+        };
         shop.put("Namespace/shop", None, json!({}));
         shop
     }
@@ -46,7 +51,7 @@ impl Shop {
     }
 
     fn view(&mut self) -> View {
-        self.index.view(&mut self.valid)
+        self.index.view(self.now, &mut self.valid)
     }
 
     fn workload(&mut self, name: &str) -> Workload {
@@ -205,8 +210,8 @@ fn a_budget_leaves_room_for_one_eviction() {
     for (spec, floors) in [
         (json!({"selector": cart, "minAvailable": 3}), [4, 0]),
         (json!({"selector": cart, "minAvailable": "80%"}), [5, 0]),
-        (json!({"selector": cart, "minAvailable": "100%"}), [12, 0]),
-        (json!({"selector": cart, "maxUnavailable": "0%"}), [12, 0]),
+        (json!({"selector": cart, "minAvailable": "100%"}), [13, 0]),
+        (json!({"selector": cart, "maxUnavailable": "0%"}), [13, 0]),
         (json!({"selector": not_cart, "maxUnavailable": "10%"}), [0, 1]),
         (json!({"selector": {}, "minAvailable": 7}), [6, 2]),
         (json!({"minAvailable": 7}), [0, 0]),

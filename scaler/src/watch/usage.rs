@@ -13,7 +13,7 @@ use super::cores::Cores;
 use super::follow::CALL_TIMEOUT;
 use super::index::Index;
 use super::objects::Object;
-use crate::connection::{cause, within};
+use crate::connection::{cause, status_code, within};
 
 /// The kubelet refreshes its figures no faster.
 const POLL_INTERVAL: Duration = Duration::from_secs(15);
@@ -39,9 +39,13 @@ pub async fn poll(client: Client, index: Arc<Mutex<Index>>) {
                     let cores = Cores::read(pod.data["containers"].as_array()?.iter(), "/usage/cpu");
                     Some(((namespace.clone(), pod.metadata.name?.into()), cores))
                 })),
+                // Its pods then have no figures, which the core takes as unknown.
                 Err(error) => {
-                    debug!(cause = cause(&error), "cannot read the metrics API");
-                    break;
+                    debug!(%namespace, cause = cause(&error), "cannot read the metrics API");
+                    // It is not installed, or answers for no namespace.
+                    if matches!(status_code(&error), None | Some(404 | 503)) {
+                        break;
+                    }
                 }
             }
         }

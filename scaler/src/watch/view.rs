@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::ApiResource;
 use kube::core::SelectorExt;
 use meshscale_core::policy::{Annotations, Problem};
-use meshscale_core::{Cluster, Mode, Pod, PodState, Policy, Workload, WorkloadId};
+use meshscale_core::{Cluster, Mode, Pod, PodState, Policy, Time, Workload, WorkloadId};
 
 use super::fields::Owner;
 use super::index::{Index, Key, TableState};
@@ -90,12 +90,16 @@ impl Source {
 }
 
 impl Index {
-    pub fn view(&mut self, valid: &mut ValidPolicies) -> View {
-        let objects = self.tables.iter().flat_map(|table| table.objects.values());
-        self.originals.learn(objects.filter_map(|object| match object {
-            Object::Pod(pod) => Some((pod.created, pod.sizing.as_deref()?)),
-            _ => None,
+    pub fn view(&mut self, now: Time, valid: &mut ValidPolicies) -> View {
+        let objects = self.tables.iter_mut().flat_map(|table| table.objects.values_mut());
+        self.originals.learn(objects.filter_map(|object| {
+            let Object::Pod(pod) = object else { return None };
+            pod.life.place(self.last_view, now);
+            Some((pod.life.created(), pod.sizing.as_deref()?))
         }));
+        if !self.has(TableState::Stale) {
+            self.last_view = now;
+        }
         let mut view = View::of(self, valid);
         self.resized_owners = std::mem::take(&mut view.resized_owners);
         view
@@ -117,6 +121,14 @@ impl View {
             let policy_is_broken = !(namespace.problems.is_empty() && object.annotations.problems.is_empty());
             if !policy_is_broken {
                 valid.insert(id.clone(), policy.clone());
+            }
+            // An error may hide a namespace's `max-cores`, so the last valid one holds.
+            if let Some(cores) = policy.max_cores
+                && namespace.max_cores.is_none()
+                && !namespace.problems.is_empty()
+            {
+                let budget = view.cluster.core_budgets.entry(id.namespace.to_string()).or_insert(cores);
+                *budget = budget.min(cores);
             }
             if policy.mode != Mode::Off && (policy.resize.cpu || policy.resize.memory) {
                 view.add_sampled(id, members);
@@ -251,12 +263,12 @@ fn workload_in<'a>(owners: impl Iterator<Item = Located<'a>>) -> Option<Located<
 impl Members<'_> {
     fn describe(&self, policy: Policy, index: &Index) -> Workload {
         let Located { resource, object, .. } = self.workload;
-        let live = || self.pods.iter().filter(|(_, pod)| pod.state != PodState::Terminating);
-        let owners: BTreeSet<_> =
-            live().filter_map(|(_, pod)| pod.owner.as_ref()).map(|owner| &owner.uid).collect();
+        let live = || self.pods.iter().filter(|(_, pod)| pod.life.state != PodState::Terminating);
+        let revisions: BTreeSet<_> =
+            live().filter_map(|(_, pod)| Some((&pod.owner.as_ref()?.uid, &pod.revision))).collect();
         // Pods show what injection added to the template. With no CPU request, a pod counts as one core.
         let size_of = |pod: &objects::Pod| index.originals.size_of(pod.sizing.as_ref()?);
-        let cores = live().max_by_key(|(_, pod)| pod.created).map_or(object.cores, |(_, pod)| {
+        let cores = live().max_by_key(|(_, pod)| pod.life.created()).map_or(object.cores, |(_, pod)| {
             size_of(pod).map_or(pod.cores, |size| {
                 size.containers.iter().filter_map(|it| it.original.cpu.request).sum::<u64>() as f64 / 1e3
             })
@@ -264,14 +276,15 @@ impl Members<'_> {
         let plain = Workload::new(object.replicas, policy);
         let pods = self.pods.iter().map(|((_, name), pod)| Pod {
             name: name.clone(),
-            state: pod.state,
-            created: pod.created,
-            ready_since: pod.ready_since,
+            revision: pod.revision.clone(),
+            state: pod.life.state,
+            created: pod.life.created(),
+            ready_since: pod.life.ready_since(),
             size: size_of(pod),
         });
-        let ready = live().filter(|(_, pod)| pod.state == PodState::Ready);
+        let ready = || live().filter(|(_, pod)| pod.life.state == PodState::Ready);
         let shares: Vec<f64> =
-            ready.filter_map(|(key, pod)| Some(index.usage.get(*key)?.share_of(&pod.cpu_limits))).collect();
+            ready().filter_map(|(key, pod)| Some(index.usage.get(*key)?.share_of(&pod.cpu_limits))).collect();
         Workload {
             generation: object.generation,
             pods: pods.collect(),
@@ -279,12 +292,14 @@ impl Members<'_> {
             cores_used: live()
                 .filter_map(|(key, _)| Some(index.usage.get(*key)?.total()))
                 .reduce(|sum, cores| sum + cores),
+            usage_is_partial: ready().count() > shares.len(),
             cpu_limit_used: (!shares.is_empty()).then(|| shares.iter().sum::<f64>() / shares.len() as f64),
             is_stateful: resource.kind == "StatefulSet"
                 || object.is_stateful
                 || live().any(|(_, pod)| pod.has_volume_claim),
-            is_rolling_out: object.has_outdated_pods || owners.len() > 1,
+            is_rolling_out: object.is_replacing_pods || revisions.len() > 1,
             last_writer: object.last_writer.clone(),
+            scaler_set_replicas: object.scaler_set_replicas,
             ..plain
         }
     }

@@ -7,7 +7,7 @@ use super::memory::Memory;
 use super::objective::Objective;
 use super::search::{Choice, cheapest};
 use crate::graph::{Node, Proposal};
-use crate::{PodState, Reason, Time, safety};
+use crate::{Reason, Time, safety};
 
 /// A pod given up takes a lead to get back. So a lower count must stand for this share of the lead, and for
 /// the second share of the age of any pod that is younger than that.
@@ -71,7 +71,7 @@ pub(super) fn propose(
         }
         if let Some(estimate) = node.estimate {
             // Only Ready pods are capacity. The cap stops a fault that makes every pod unready from running away.
-            wanted += node.workload.count(PodState::Unready).min(wanted);
+            wanted += node.workload.lost_pods().min(wanted);
             if node.state.learned.condition.is_on_trial() && !estimate.is_delayed {
                 wanted = wanted.min(node.replicas);
             }

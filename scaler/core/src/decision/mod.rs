@@ -142,6 +142,18 @@ pub enum Finding {
     RivalWriter {
         name: Option<String>,
     },
+    /// Someone has scaled it past its ceiling.
+    ScaledAboveMax {
+        replicas: u32,
+        max_replicas: u32,
+    },
+    /// Holds have kept it from the count that the strategy wants for over `seconds`. This is the one now.
+    LongHold {
+        hold: Hold,
+        replicas: u32,
+        wanted: u32,
+        seconds: u64,
+    },
     Size {
         finding: SizeFinding,
     },
@@ -153,6 +165,9 @@ pub enum Finding {
 pub struct Evidence {
     pub slos: Vec<SloStatus>,
     pub ready: u32,
+    /// Its ceiling where no `max-replicas` is set.
+    #[serde(default)]
+    pub default_max_replicas: u32,
     pub cores_per_pod: f64,
     /// Absent while no pod reports.
     pub rate: Option<f64>,

@@ -113,6 +113,17 @@ impl Display for Finding {
             Self::UnattainableSlo { slo, best_seconds } => {
                 write!(out, "{slo} cannot be met at any size: the best is about {:.0}ms", best_seconds * 1e3)
             }
+            Self::ScaledAboveMax { replicas, max_replicas } => write!(
+                out,
+                "it was scaled by hand to {replicas}, and goes back to its max-replicas of {max_replicas} an hour after that"
+            ),
+            Self::LongHold { hold, replicas, wanted, seconds } => {
+                let (amount, unit) = if seconds % 60 == 0 { (seconds / 60, "m") } else { (*seconds, "s") };
+                write!(
+                    out,
+                    "it has been held for over {amount}{unit}, at {replicas} where it would have {wanted}: {hold}"
+                )
+            }
             Self::Size { finding } => finding.fmt(out),
             Self::RivalWriter { name } => {
                 write!(out, "{} keeps resetting its replicas", name.as_deref().unwrap_or("another writer"))

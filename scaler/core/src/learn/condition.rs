@@ -1,6 +1,7 @@
 //! How a service is doing now: its queue, and what more pods could not cure.
 
 use meshscale_report::{Report, Traffic};
+use serde::{Deserialize, Serialize};
 
 use super::capacity::Estimate;
 use super::growth::{Growth, Overload};
@@ -17,7 +18,9 @@ const OVERLOAD_SECONDS: f64 = 0.1;
 /// Rounds over which skew and coldness are averaged.
 const MEMORY: f64 = 5.0;
 
-#[derive(Clone, Debug, Default)]
+/// A checkpoint keeps only its verdict on added pods.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Growth", into = "Growth")]
 pub(crate) struct Condition {
     /// Requests being worked on, and queued for a worker, in Ready pods.
     pub busy: f64,
@@ -41,6 +44,18 @@ pub(crate) struct Condition {
     /// Seconds of work, and successes.
     young_work: (f64, f64),
     warm_work: (f64, f64),
+}
+
+impl From<Growth> for Condition {
+    fn from(growth: Growth) -> Self {
+        Self { growth, ..Self::default() }
+    }
+}
+
+impl From<Condition> for Growth {
+    fn from(condition: Condition) -> Self {
+        condition.growth
+    }
 }
 
 impl Condition {

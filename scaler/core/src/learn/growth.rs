@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Time;
 
 /// How long added pods get to raise the throughput, and the calm that ends an overload.
@@ -31,7 +33,7 @@ pub(super) struct Overload {
     pub has_cold_pods: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 enum Verdict {
     #[default]
     Untried,
@@ -41,7 +43,7 @@ enum Verdict {
     Futile { pods: u32, throughput: f64, since: Time },
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Growth {
     verdict: Verdict,
     /// The pods and the throughput before any were added.

@@ -88,7 +88,6 @@ pub(crate) struct Learned {
     unloaded_power: Option<(f64, f64)>,
     #[serde(skip)]
     pub arrivals: Level,
-    #[serde(skip)]
     pub condition: Condition,
     #[serde(skip)]
     pub surroundings: Surroundings,

@@ -253,6 +253,7 @@ impl Policy {
             opted_in_itself: own.mode.is_some() || own.slos.is_some(),
             min_replicas: own.min_replicas.or(inherited_min),
             max_replicas: own.max_replicas.or(inherited_max),
+            max_cores: namespace.max_cores,
             strategy: own.strategy.or(namespace.strategy).unwrap_or_default(),
             priority: own.priority.or(namespace.priority).unwrap_or_default(),
             schedule: own.schedule.as_ref().or(namespace.schedule.as_ref()).cloned(),

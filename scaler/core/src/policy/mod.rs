@@ -87,6 +87,8 @@ pub struct Policy {
     pub opted_in_itself: bool,
     pub min_replicas: Option<u32>,
     pub max_replicas: Option<u32>,
+    /// Its namespace's, so that the budget lasts as long as the last valid policy does.
+    pub max_cores: Option<f64>,
     pub strategy: Strategy,
     pub priority: Priority,
     pub ignore_paths: Vec<String>,
@@ -101,6 +103,6 @@ pub struct Policy {
 impl Policy {
     /// Without `min-replicas`, nothing is shrunk below this. A smaller workload is not grown to it.
     pub const DEFAULT_MIN_REPLICAS: u32 = 2;
-    /// Without `max-replicas`, nothing is grown past this. A larger workload is not shrunk to it.
+    /// Without `max-replicas`, the ceiling is this, or twice the highest count that someone else has set.
     pub const DEFAULT_MAX_REPLICAS: u32 = 100;
 }

@@ -1,16 +1,19 @@
 //! The safety rules. Every strategy's count passes through here, and nowhere else is one overridden.
 
+mod callers;
+mod core_budget;
+mod crashes;
 pub(crate) mod guard;
+mod long_holds;
+mod signs;
 mod writers;
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 
-use meshscale_report::Traffic;
-
-use self::guard::Signs;
-use crate::graph::{self, Node};
-use crate::{Cluster, Finding, Hold, Pause, PodState, Policy, Time};
+use self::signs::Signs;
+use crate::graph::Node;
+use crate::{Cluster, Finding, Hold, Pause, PodState, Policy, Settings, Time};
 
 /// One step buys at most this multiple of the Ready pods, or of those that would carry the load as usual.
 const UNEXPLAINED_GROWTH: f64 = 4.0;
@@ -43,103 +46,83 @@ impl Allowed {
 pub(crate) fn bounds(node: &Node) -> RangeInclusive<u32> {
     let policy = &node.workload.policy;
     let least = policy.min_replicas.unwrap_or(Policy::DEFAULT_MIN_REPLICAS.min(node.replicas)).max(1);
-    let most =
-        policy.max_replicas.unwrap_or(Policy::DEFAULT_MAX_REPLICAS.max(node.replicas).max(least)).max(1);
+    let most = policy.max_replicas.unwrap_or(default_max_replicas(node).max(least)).max(1);
     least.min(most)..=most
 }
 
+/// Its ceiling where no `max-replicas` is set.
+pub(crate) fn default_max_replicas(node: &Node) -> u32 {
+    let set_by_others = node.state.guard.writers.highest_foreign_count();
+    Policy::DEFAULT_MAX_REPLICAS.max(set_by_others.saturating_mul(2)).max(node.replicas)
+}
+
 /// What each node's proposal may become.
-pub(crate) fn apply(now: Time, nodes: &mut [Node], cluster: &Cluster) -> Vec<Allowed> {
-    nodes.iter_mut().for_each(|node| watch(now, node));
-    let failing_callers = failing_callers(nodes);
-    let mut allowed: Vec<Allowed> = nodes
-        .iter()
-        .zip(failing_callers)
-        .map(|(node, caller)| {
-            allow(node, caller.map(|index| Hold::CallerFailing { caller: nodes[index].id.clone() }))
-        })
+pub(crate) fn apply(now: Time, settings: &Settings, nodes: &mut [Node], cluster: &Cluster) -> Vec<Allowed> {
+    let signs: Vec<Signs> = nodes.iter().map(Signs::of).collect();
+    for (node, signs) in nodes.iter_mut().zip(&signs) {
+        node.state.guard.update(now, node.workload, signs);
+        add_findings(node, signs);
+    }
+    let mut allowed: Vec<Allowed> = (nodes.iter().zip(&signs).zip(callers::holds(nodes, &signs)))
+        .map(|((node, signs), failing_caller)| allow(now, node, signs, failing_caller))
         .collect();
-    share_core_budgets(nodes, &mut allowed, cluster);
+    core_budget::share(nodes, &mut allowed, cluster);
+    nodes.iter_mut().zip(&allowed).for_each(|(node, allowed)| time_hold(settings, node, allowed));
     allowed
 }
 
-fn watch(now: Time, node: &mut Node) {
-    let (round, workload, condition) = (&node.round, node.workload, &node.state.learned.condition);
-    let signs = Signs {
-        is_complete: round.is_complete(),
-        is_overloaded: condition.is_overloaded,
-        is_failing: node.is_failing(),
-        serving: round.ready.min(node.replicas),
-        service_share: node.service_share,
-        busy_workers: condition.busy,
-        rate: node.state.learned.arrivals.rate(),
-    };
+fn add_findings(node: &mut Node, signs: &Signs) {
+    let (round, workload, writers) = (&node.round, node.workload, &node.state.guard.writers);
     let some = |state| Some(workload.count(state)).filter(|&pods| pods > 0);
     let findings = [
         (round.silent > 0)
             .then(|| Finding::StaleData { reporting: round.ready - round.silent, ready: round.ready }),
         some(PodState::Unschedulable).map(|pods| Finding::Unschedulable { pods }),
         some(PodState::Crashing).map(|pods| Finding::Crashing { pods }),
-        condition.lasting_skew().map(|share| Finding::Skew { share }),
-        (condition.futile_above().is_some() || node.estimate.is_some_and(|estimate| estimate.is_delayed))
-            .then_some(Finding::UnseenDownstream),
-        node.state
-            .guard
-            .writers
-            .has_rival()
-            .then(|| Finding::RivalWriter { name: node.state.guard.writers.last_foreign_writer.clone() }),
+        signs.skew.map(|share| Finding::Skew { share }),
+        (signs.is_futile || signs.is_delayed).then_some(Finding::UnseenDownstream),
+        writers.has_rival().then(|| Finding::RivalWriter { name: writers.last_foreign_writer.clone() }),
+        (workload.policy.max_replicas)
+            .filter(|&max| floor_set_by_hand(node) > max)
+            .map(|max_replicas| Finding::ScaledAboveMax { replicas: node.replicas, max_replicas }),
     ];
     node.findings.extend(findings.into_iter().flatten());
-    node.state.guard.update(now, &signs);
 }
 
-/// For each node, a failing or overloaded workload upstream whose load will come back when it recovers.
-fn failing_callers(nodes: &[Node]) -> Vec<Option<usize>> {
-    let mut callers = vec![None; nodes.len()];
-    for (index, node) in nodes.iter().enumerate() {
-        let is_down = node.replicas > 0 && node.round.ready == 0;
-        if node.state.guard.is_failing() || node.state.guard.is_overloaded() || is_down {
-            let callees: Vec<usize> =
-                node.edges.iter().map(|edge| edge.to).filter(|&to| callers[to].is_none()).collect();
-            graph::reach(nodes, &callees).into_iter().for_each(|callee| callers[callee] = Some(index));
-        }
-    }
-    callers
+fn floor_set_by_hand(node: &Node) -> u32 {
+    node.state.guard.writers.floor_set_by_hand().min(node.replicas)
 }
 
-fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
+fn allow(now: Time, node: &Node, signs: &Signs, failing_caller: Option<Hold>) -> Allowed {
     let (workload, replicas, guard) = (node.workload, node.replicas, &node.state.guard);
-    let bounds = bounds(node);
+    let (bounds, reason_not_to_shrink) = (bounds(node), reason_not_to_shrink(node, signs, failing_caller));
     // The agent measures the work that the mesh cannot see.
     let may_shrink_pods = node.state.size.is_active()
         && !workload.policy_is_broken
         && workload.pause.is_none()
-        && matches!(
-            reason_not_to_shrink(node, failing_caller.clone()),
-            None | Some(Hold::OpenStreams | Hold::UnseenWork)
-        );
+        && matches!(reason_not_to_shrink, None | Some(Hold::OpenStreams | Hold::UnseenWork));
     let mut allowed = Allowed { target: node.proposal.wanted, hold: None, may_shrink_pods };
 
     if allowed.target < replicas {
         if node.advice_only().is_none() {
             // Pods that did not help leave no untried load behind.
-            let learned = &node.state.learned;
-            let rate = if learned.condition.futile_above().is_some() { 0.0 } else { learned.arrivals.rate() };
+            let rate = if signs.is_futile { 0.0 } else { signs.rate };
             allowed.at_least(guard.step_floor(rate).min(replicas), Hold::ShrinkingInSteps);
         }
         // Pods that no node has room for serve nothing, so giving them up is no loss.
         let placed = replicas.saturating_sub(workload.count(PodState::Unschedulable));
-        if let Some(hold) = reason_not_to_shrink(node, failing_caller) {
-            allowed.at_least(if guard.has_full_window() { placed } else { replicas }, hold);
+        if let Some(hold) = reason_not_to_shrink {
+            let floor = if guard.has_full_window() { placed } else { replicas };
+            // Where a step would stop at the same count, this is still the reason.
+            if floor > node.proposal.wanted && floor >= allowed.target {
+                (allowed.target, allowed.hold) = (floor, Some(hold));
+            }
         }
     }
-    allowed.at_most(step_ceiling(node), Hold::GrowingInSteps);
-    let new_pods_crash =
-        workload.pods.iter().any(|pod| pod.state == PodState::Crashing && pod.ready_since.is_none());
-    if new_pods_crash {
+    allowed.at_most(step_ceiling(node, signs), Hold::GrowingInSteps);
+    if allowed.target > replicas && crashes::new_pods_crash(now, workload) {
         allowed.at_most(replicas, Hold::PodsCrash);
     }
-    allowed.at_least(guard.writers.floor_set_by_hand().min(replicas), Hold::ScaledUpByHand);
     allowed.at_least(workload.scheduled_floor, Hold::Schedule);
     allowed.at_least(*bounds.start(), Hold::MinReplicas);
     // A floor that the bound only trims is still the reason for the count.
@@ -147,6 +130,7 @@ fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
     allowed.at_most(*bounds.end(), floor.unwrap_or(Hold::MaxReplicas));
 
     // These outrank the bounds.
+    allowed.at_least(floor_set_by_hand(node), Hold::ScaledUpByHand);
     allowed.at_least(workload.disruption_floor.min(replicas), Hold::DisruptionBudget);
     if workload.policy_is_broken {
         allowed.at_least(replicas, Hold::BrokenPolicy);
@@ -165,64 +149,53 @@ fn allow(node: &Node, failing_caller: Option<Hold>) -> Allowed {
 }
 
 /// An estimate can collapse in an incident, and would then ask for every pod that the bounds allow.
-fn step_ceiling(node: &Node) -> u32 {
-    let learned = &node.state.learned;
-    let rate = node.proposal.planned_rate.unwrap_or(0.0).max(learned.arrivals.rate());
+/// Lost pods use up none of a step.
+fn step_ceiling(node: &Node, signs: &Signs) -> u32 {
+    let rate = node.proposal.planned_rate.unwrap_or(0.0).max(signs.rate);
     let ready = f64::from(node.round.ready.max(1));
     let ceilings = [
-        learned.usual_rate_per_pod().map(|usual| UNEXPLAINED_GROWTH * ready.max(rate / usual)),
-        learned.condition.overloaded_rate_per_pod().map(|served| OVERLOAD_GROWTH * rate / served),
+        signs.usual_rate_per_pod.map(|usual| UNEXPLAINED_GROWTH * ready.max(rate / usual)),
+        signs.overloaded_rate_per_pod.map(|served| OVERLOAD_GROWTH * rate / served),
     ];
-    (ceilings.into_iter().flatten().fold(f64::MAX, f64::min).ceil() as u32).max(node.replicas)
+    let serving = ceilings.into_iter().flatten().fold(f64::MAX, f64::min).ceil() as u32;
+    serving.saturating_add(node.workload.lost_pods().min(serving)).max(node.replicas)
 }
 
-fn reason_not_to_shrink(node: &Node, failing_caller: Option<Hold>) -> Option<Hold> {
-    let (workload, guard) = (node.workload, &node.state.guard);
+fn reason_not_to_shrink(node: &Node, signs: &Signs, failing_caller: Option<Hold>) -> Option<Hold> {
+    let guard = &node.state.guard;
     // Replicas that did not help are given up, though the trouble that they were bought for goes on.
-    let is_futile = node.state.learned.condition.futile_above().is_some();
-    let streams = node.round.inbound(|traffic| traffic.streams).unwrap_or(0.0);
-    let unseen_cores = workload.cores_used.map_or(0.0, |used| used - guard.peak_busy_workers);
+    let pods_help = !signs.is_futile;
     [
         (!guard.has_full_window()).then_some(Hold::IncompleteData),
-        workload.is_rolling_out.then_some(Hold::RollingOut),
-        (guard.is_overloaded() && !is_futile).then_some(Hold::Overloaded),
-        (guard.is_failing() && !is_futile).then_some(Hold::Failing),
-        failing_caller.filter(|_| !is_futile),
+        node.workload.is_rolling_out.then_some(Hold::RollingOut),
+        (guard.is_overloaded() && pods_help).then_some(Hold::Overloaded),
+        (guard.is_failing() && pods_help).then_some(Hold::Failing),
+        failing_caller.filter(|_| pods_help),
         guard.is_drained().then_some(Hold::Drained),
-        (streams >= f64::from(node.round.ready) && Some(streams) > node.round.inbound(Traffic::demand))
-            .then_some(Hold::OpenStreams),
-        (unseen_cores > 0.5 * workload.cores_per_pod * f64::from(node.round.ready))
-            .then_some(Hold::UnseenWork),
+        signs.is_streaming.then_some(Hold::OpenStreams),
+        guard.has_unseen_work().then_some(Hold::UnseenWork),
     ]
     .into_iter()
     .flatten()
     .next()
 }
 
-/// Cuts growth to fit each namespace's `max-cores`, a pod at a time to whoever is furthest from its target.
-fn share_core_budgets(nodes: &[Node], allowed: &mut [Allowed], cluster: &Cluster) {
-    let mut managed = BTreeMap::<&str, Vec<usize>>::new();
-    for (index, node) in nodes.iter().enumerate() {
-        if cluster.core_budgets.contains_key(&*node.id.namespace) && node.advice_only().is_none() {
-            managed.entry(&node.id.namespace).or_default().push(index);
-        }
-    }
-    for (namespace, members) in managed {
-        let cores = |index: usize| nodes[index].cores_per_new_pod();
-        let mut granted: BTreeMap<usize, u32> =
-            members.iter().map(|&index| (index, allowed[index].target.min(nodes[index].replicas))).collect();
-        let used: f64 =
-            granted.iter().map(|(&index, &pods)| nodes[index].cores_per_pod() * f64::from(pods)).sum();
-        let mut left = cluster.core_budgets[namespace] - used + 1e-9;
-        let met = |index: usize, pods: u32| f64::from(pods) / f64::from(allowed[index].target);
-        while let Some((&index, pods)) = granted
-            .iter_mut()
-            .filter(|(index, pods)| **pods < allowed[**index].target && cores(**index) <= left)
-            .min_by(|a, b| met(*a.0, *a.1).total_cmp(&met(*b.0, *b.1)))
-        {
-            *pods += 1;
-            left -= cores(index);
-        }
-        granted.into_iter().for_each(|(index, pods)| allowed[index].at_most(pods, Hold::CoreBudget));
+/// Every hold is timed, but for the floors that its owner chose and those with an end of their own.
+fn time_hold(settings: &Settings, node: &mut Node, allowed: &Allowed) {
+    let (workload, wanted) = (node.workload, node.proposal.wanted);
+    // A budget that allows no eviction at this size keeps whatever count it finds.
+    let for_evictions = Some(workload.disruption_floor).filter(|&floor| floor <= node.replicas).unwrap_or(0);
+    let chosen = workload.scheduled_floor.max(*bounds(node).start()).max(for_evictions);
+    let is_untimed =
+        node.advice_only().is_some() || matches!(allowed.hold, Some(Hold::Drained | Hold::ScaledToZero));
+    let held = match allowed.target.cmp(&wanted) {
+        _ if is_untimed => Ordering::Equal,
+        Ordering::Greater if allowed.target <= chosen.max(floor_set_by_hand(node)) => Ordering::Equal,
+        held => held,
+    };
+    let outlasted = node.state.guard.held_rounds.add(node.replicas, held, settings.hold_warning_after);
+    if let Some((limit, hold)) = outlasted.zip(allowed.hold.clone()) {
+        let (replicas, seconds) = (allowed.target, limit.as_secs());
+        node.findings.push(Finding::LongHold { hold, replicas, wanted, seconds });
     }
 }

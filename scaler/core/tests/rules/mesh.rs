@@ -81,6 +81,7 @@ impl Mesh {
         for (id, workload) in &mut self.cluster.workloads {
             let pod = |number| Pod {
                 name: format!("{}-{number}", id.name).into(),
+                revision: "".into(),
                 state: PodState::Ready,
                 created: Time::from_secs(START - 1_000),
                 ready_since: Some(Time::from_secs(START - 995)),

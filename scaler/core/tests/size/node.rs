@@ -65,6 +65,7 @@ impl Node {
             PodSize { qos: qos_of(containers), resize: ResizeState::Settled, containers: containers.into() };
         let pod = |number| Pod {
             name: format!("cart-{number}").into(),
+            revision: "".into(),
             state: PodState::Ready,
             created: Time::from_secs(START - 1_000),
             ready_since: Some(Time::from_secs(START - 995)),

@@ -123,7 +123,7 @@ fn replicas(decision: &Decision, past: &Recollection, span: u64, first_load_shar
     let seen = past.replicas.iter().find(|(ago, _)| *ago >= span).filter(|_| span > 0);
     let guess = (f64::from(decision.replicas) * first_load_share).ceil() as u32;
     let initial = seen.map_or(guess, |(_, replicas)| *replicas).clamp(1, limits::REPLICAS);
-    let max = past.policy.max_replicas.unwrap_or(Policy::DEFAULT_MAX_REPLICAS.max(initial));
+    let max = past.policy.max_replicas.unwrap_or(decision.evidence.default_max_replicas.max(initial));
     let min = past.policy.min_replicas.unwrap_or(Policy::DEFAULT_MIN_REPLICAS.min(initial).min(max));
     let [min, max] = [min, max.max(min)].map(|bound| bound.min(limits::REPLICAS));
     format!("{{initial: {}, min: {min}, max: {max}}}", initial.clamp(min, max))

@@ -139,6 +139,7 @@ impl<'a> Driver<'a> {
         workload.pods.clear();
         workload.pods.extend(deployment.pods.iter().map(|pod| Pod {
             name: pod.name.clone(),
+            revision: pod.revision.to_string().into(),
             state: pod.state,
             created: pod.created,
             ready_since: pod.ready_since,
@@ -172,6 +173,7 @@ fn gateway_workload() -> Workload {
     let start = wall_clock(0);
     let pod = Pod {
         name: Sender::GATEWAY_NAME.into(),
+        revision: "".into(),
         state: PodState::Ready,
         created: start,
         ready_since: Some(start),

@@ -37,6 +37,7 @@ impl Story {
         let created = Time::from_secs(second);
         let pod = |index| Pod {
             name: format!("cart-{index}").into(),
+            revision: "".into(),
             state: PodState::Ready,
             created,
             ready_since: Some(created + STARTUP),

@@ -1,7 +1,7 @@
 //! The faults of one workload.
 
 use meshscale_core::size::SizeFinding;
-use meshscale_core::{AdviceOnly, Decision, Finding, Mode, Reason, Workload};
+use meshscale_core::{AdviceOnly, Decision, Finding, Hold, Mode, Reason, Workload};
 
 use super::Advice;
 use crate::insight::{FaultKind, bounds, shortfall, troubles};
@@ -47,7 +47,7 @@ fn take_over(rival: &str, decision: &Decision, workload: &Workload, source: &Sou
     let Some((theirs_min, theirs_max)) = source.rival_bounds else {
         return format!("to let meshscale act, delete {rival}");
     };
-    let (id, (min, max)) = (&decision.workload, bounds(&workload.policy));
+    let (id, (min, max)) = (&decision.workload, bounds(&workload.policy, decision));
     if (min, max) == (theirs_min, theirs_max) {
         return format!("its bounds are carried over; to let meshscale act, delete {rival}");
     }
@@ -104,7 +104,23 @@ fn remedy(finding: &Finding) -> (FaultKind, &'static str) {
         Finding::RivalWriter { .. } => {
             (FaultKind::RivalWriter, "remove spec.replicas from the manifest that it applies")
         }
+        Finding::ScaledAboveMax { .. } => {
+            (FaultKind::AboveBound, "raise max-replicas to keep these pods, or scale it back")
+        }
+        Finding::LongHold { hold, .. } => (FaultKind::LongHold, remedy_for_hold(hold)),
         Finding::Size { finding } => remedy_for_size(finding),
+    }
+}
+
+fn remedy_for_hold(hold: &Hold) -> &'static str {
+    match hold {
+        Hold::RollingOut => "finish or undo the rollout",
+        Hold::CallerFailing { .. } => "mend that caller, or scale it to zero",
+        Hold::DisruptionBudget => "let its PodDisruptionBudget allow one eviction",
+        Hold::UnseenWork | Hold::OpenStreams => {
+            "scale it to the count that this work needs, and set min-replicas to that"
+        }
+        _ => "run meshscale explain on it, and remove the cause",
     }
 }
 
