@@ -6,6 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::servers::Server;
+
 /// The images that the stand-in kubelet can run.
 pub const APPLICATION_IMAGE: &str = "meshscale-demo-app";
 pub const GATEWAY_IMAGE: &str = "meshscale-demo-gateway";
@@ -30,6 +32,8 @@ pub struct Service {
     pub memory_mebibytes: usize,
     /// Steps in order. The calls of one step are made at once.
     pub calls: Vec<Vec<String>>,
+    /// Runs in place of the demo application, under a CPU quota.
+    pub server: Option<Server>,
     #[serde(skip)]
     pub replicas: u32,
     /// Without their `meshscale.dev/` prefix.
@@ -49,6 +53,7 @@ impl Service {
             burns_cpu: false,
             memory_mebibytes: 0,
             calls: Vec::new(),
+            server: None,
             replicas: 1,
             annotations: BTreeMap::new(),
         }
@@ -87,11 +92,18 @@ impl Service {
         let labels = json!({"app": self.name});
         let annotations: BTreeMap<_, _> =
             self.annotations.iter().map(|(key, value)| (format!("meshscale.dev/{key}"), value)).collect();
+        let resources = match self.server {
+            Some(server) => {
+                let quota = json!({"cpu": format!("{}m", server.millicores())});
+                json!({"requests": quota, "limits": quota})
+            }
+            None => json!({"requests": {"cpu": self.workers.to_string()}}),
+        };
         let container = json!({
             "name": "app",
             "image": image,
             "args": [json!(self).to_string()],
-            "resources": {"requests": {"cpu": self.workers.to_string()}},
+            "resources": resources,
         });
         json!({
             "apiVersion": "apps/v1",

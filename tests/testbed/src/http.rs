@@ -14,7 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 pub const SIDECAR_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 6);
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Client(legacy::Client<HttpConnector, Full<Bytes>>);

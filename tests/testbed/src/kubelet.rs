@@ -17,10 +17,12 @@ use meshscale_report::Role;
 use serde_json::json;
 
 use crate::application::{APPLICATION_IMAGE, GATEWAY_IMAGE, Service};
+use crate::cgroup::Cgroup;
 use crate::envoy::{Envoy, Launch};
 use crate::http::Client;
 use crate::istio::{Endpoints, Patches, Proxy};
 use crate::process::{Process, Task};
+use crate::servers::Server;
 use crate::tools;
 
 const SYNC_PERIOD: Duration = Duration::from_millis(100);
@@ -29,6 +31,7 @@ const DRAIN: Duration = Duration::from_secs(5);
 
 struct RunningPod {
     application: Option<Process>,
+    _cgroup: Option<Cgroup>,
     envoy: Envoy,
     /// Its `app` label, which its Service selects.
     service: String,
@@ -194,11 +197,13 @@ impl Worker {
             &proxy.outbound_port.to_string(),
         ]);
         command.args(container.args.iter().flatten());
+        let cgroup = Server::of(container).map(|it| it.replace(&mut command, &proxy)).transpose()?;
         let envoy = Launch::new(proxy, &self.patches, endpoints)?.spawn()?;
         Ok(RunningPod {
             application: (role == Role::Sidecar)
                 .then(|| Process::start("app", envoy.folder(), &mut command))
                 .transpose()?,
+            _cgroup: cgroup,
             envoy,
             service: pod.labels().get("app").cloned().unwrap_or_default(),
             is_ready: false,

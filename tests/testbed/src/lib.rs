@@ -6,12 +6,14 @@
 pub mod application;
 pub mod browser;
 pub mod certificates;
+pub mod cgroup;
 pub mod chart;
 pub mod collector;
 pub mod control_plane;
 pub mod crowd;
 pub mod envoy;
 pub mod gate;
+pub mod hpa;
 pub mod http;
 pub mod istio;
 pub mod kinds;
@@ -23,6 +25,7 @@ pub mod process;
 pub mod queue;
 mod reference;
 pub mod scaler;
+pub mod servers;
 pub mod tools;
 
 pub use control_plane::ControlPlane;

@@ -41,9 +41,22 @@ impl Load {
     }
 
     pub fn start_on(port: u16, service: &str, path: &'static str, rate: f64) -> Self {
+        let (client, service) = (Client::default(), Arc::<str>::from(service));
+        Self::start_calling(rate, 1, move |_| {
+            let (client, service) = (client.clone(), service.clone());
+            async move { client.call(port, &service, path).await.is_ok_and(|it| it.status().is_success()) }
+        })
+    }
+
+    /// `call` makes one request, and says whether it succeeded. A seed always gives the same arrivals.
+    pub fn start_calling<F: Future<Output = bool> + Send + 'static>(
+        rate: f64,
+        seed: u64,
+        call: impl Fn(&mut Pcg64) -> F + Send + 'static,
+    ) -> Self {
         let (rate, current_rate) = watch::channel(rate);
         let samples = Arc::new(Mutex::new(Vec::new()));
-        let generator = Task::spawn(generate(port, service.into(), path, current_rate, samples.clone()));
+        let generator = Task::spawn(generate(seed, call, current_rate, samples.clone()));
         Self { rate, samples, generator }
     }
 
@@ -66,14 +79,13 @@ impl Load {
     }
 }
 
-async fn generate(
-    port: u16,
-    service: Arc<str>,
-    path: &'static str,
+async fn generate<F: Future<Output = bool> + Send + 'static>(
+    seed: u64,
+    call: impl Fn(&mut Pcg64) -> F,
     mut rate: watch::Receiver<f64>,
     samples: Arc<Mutex<Vec<Sample>>>,
 ) {
-    let (client, mut random) = (Client::default(), Pcg64::seed_from_u64(1));
+    let mut random = Pcg64::seed_from_u64(seed);
     let mut due = tokio::time::Instant::now();
     loop {
         let gap: f64 = Exp1.sample(&mut random);
@@ -86,11 +98,10 @@ async fn generate(
                 continue;
             }
         }
-        let (client, service, samples) = (client.clone(), service.clone(), samples.clone());
+        let (request, samples) = (call(&mut random), samples.clone());
         tokio::spawn(async move {
             let sent = Instant::now();
-            let is_ok =
-                client.call(port, &service, path).await.is_ok_and(|response| response.status().is_success());
+            let is_ok = request.await;
             samples.lock().expect("no holder panics").push(Sample { sent, latency: sent.elapsed(), is_ok });
         });
     }

@@ -47,6 +47,11 @@ pub fn built(program: &str) -> Result<PathBuf> {
     existing(profile_folder()?.join(program), &format!("cargo build --bin {program}"))
 }
 
+/// The folder of the compiled servers of `tests/servers`.
+pub fn servers() -> Result<PathBuf> {
+    existing(profile_folder()?.with_file_name("servers"), "make servers")
+}
+
 pub fn filter() -> Result<PathBuf> {
     module("meshscale_filter.wasm")
 }

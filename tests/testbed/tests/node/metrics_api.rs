@@ -2,24 +2,19 @@
 //! kubelet's `/metrics/resource`, 15 s apart. It serves them as custom resources of the same name and shape.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::jiff::Timestamp;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
+use meshscale_testbed::hpa::{self, CpuReading, RESOLUTION};
 use meshscale_testbed::kinds;
 use meshscale_testbed::process::Task;
-use serde_json::json;
 
 use crate::shop::{SHOP, Shop};
 
-/// As in metrics-server's own manifest.
-const RESOLUTION: Duration = Duration::from_secs(15);
-
-/// CPU seconds used and the millisecond of the reading, by pod and container.
-type Readings = HashMap<(String, String), (f64, i64)>;
+/// By pod and container.
+type Readings = HashMap<(String, String), CpuReading>;
 
 pub async fn start(shop: &Shop) -> Result<Task> {
     kinds::install_pod_metrics(&shop.node.cluster).await?;
@@ -43,29 +38,15 @@ async fn scrape(client: &Client, [previous, latest]: &mut [Readings; 2]) -> Resu
             previous.insert(key, older);
         }
     }
-    let api = kinds::pod_metrics(client.clone(), SHOP);
     for pod in Api::<Pod>::namespaced(client.clone(), SHOP).list(&ListParams::default()).await? {
-        let name = pod.name_any();
-        let mut metrics = json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": "PodMetrics"});
-        let mut containers = Vec::new();
-        for (key, (seconds_before, millis_before)) in previous.iter().filter(|((pod, _), _)| *pod == name) {
-            let (seconds, millis) = latest[key];
-            let window = millis - millis_before;
-            let nanocores = ((seconds - seconds_before) * 1e12 / window as f64) as u64;
-            containers.push(json!({"name": key.1, "usage": {"cpu": format!("{nanocores}n")}}));
-            metrics["timestamp"] = Timestamp::from_millisecond(millis)?.to_string().into();
-            metrics["window"] = format!("{window}ms").into();
-        }
-        if !containers.is_empty() {
-            metrics["containers"] = containers.into();
-            metrics["metadata"] = json!({"name": name, "labels": pod.labels()});
-            api.patch(&name, &PatchParams::apply("metrics"), &Patch::Apply(metrics)).await?;
-        }
+        let containers = previous.iter().filter(|((name, _), _)| *name == pod.name_any());
+        let readings: Vec<_> = containers.map(|(key, &before)| (&*key.1, [before, latest[key]])).collect();
+        hpa::publish_cpu(client, &pod, &readings).await?;
     }
     Ok(())
 }
 
-fn parse(line: &str) -> Option<((String, String), (f64, i64))> {
+fn parse(line: &str) -> Option<((String, String), CpuReading)> {
     let fields: Vec<_> = line.strip_prefix("container_cpu_usage_seconds_total")?.split(['"', ' ']).collect();
     let [_, container, _, SHOP, _, pod, _, seconds, millis] = fields[..] else { return None };
     Some(((pod.into(), container.into()), (seconds.parse().ok()?, millis.parse().ok()?)))

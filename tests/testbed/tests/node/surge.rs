@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use meshscale_testbed::hpa;
 use serde_json::json;
 
 use crate::recovery::{self, Recovery, SLO};
@@ -54,7 +55,7 @@ impl Shop {
         let name = format!("{autoscaler}-{round}");
         let mut service = pods::cpu_bound(&name).with_replicas(2);
         if autoscaler == "hpa" {
-            self.apply(&hpa(&name)).await?;
+            self.apply(&hpa::at_half_cpu(&name, 2..=8)).await?;
         } else {
             service = service.annotated("slo", SLO).annotated("max-replicas", "8");
         }
@@ -76,21 +77,4 @@ impl Shop {
         .await?;
         Ok(time)
     }
-}
-
-/// With any `behavior`, it may add four pods in a step and not only double.
-fn hpa(name: &str) -> serde_json::Value {
-    let target = json!({"type": "Utilization", "averageUtilization": 50});
-    json!({
-        "apiVersion": "autoscaling/v2",
-        "kind": "HorizontalPodAutoscaler",
-        "metadata": {"name": name},
-        "spec": {
-            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
-            "minReplicas": 2,
-            "maxReplicas": 8,
-            "metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}],
-            "behavior": {"scaleUp": {"stabilizationWindowSeconds": 0}},
-        },
-    })
 }
