@@ -15,6 +15,8 @@ const MEMORY: Duration = Duration::from_secs(90);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WriteOutcome {
     Written,
+    /// Admission changed or limited the write, and this is the count now. It may be the one from before.
+    Altered(u32),
     /// The count is no longer the one that the decision began from.
     Superseded,
     /// Refused, or not answered. In the second case it may still land.
@@ -84,8 +86,13 @@ impl Writes {
                 engine.applied(now, id, attempt.to);
                 Progress::Applied
             }
+            WriteOutcome::Altered(stored) if stored != attempt.from => {
+                attempt.to = stored;
+                engine.applied(now, id, stored);
+                Progress::Applied
+            }
             WriteOutcome::Superseded => Progress::Failed { retry_at: now },
-            WriteOutcome::Failed => {
+            WriteOutcome::Altered(_) | WriteOutcome::Failed => {
                 let delay = Duration::from_secs(2u64.saturating_pow(attempt.failures) - 1);
                 Progress::Failed { retry_at: now + delay.min(MAX_RETRY_DELAY) }
             }
@@ -99,6 +106,10 @@ impl Writes {
             if attempt.progress != Progress::Applied && workload.replicas == attempt.to {
                 engine.applied(now, id, attempt.to);
                 return false;
+            }
+            // Only the answer can say whether any other count is this write, altered, or someone else's.
+            if attempt.progress == Progress::Sent && now.is_within(Self::TIMEOUT, attempt.began) {
+                workload.replicas = attempt.from;
             }
             let is_recent = now.since(attempt.began) < MEMORY;
             if attempt.progress == Progress::Applied {

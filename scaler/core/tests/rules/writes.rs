@@ -64,16 +64,39 @@ fn a_write_is_sent_once_and_known_as_its_own_however_late_its_answer_or_its_echo
             assert_eq!(story.hold_after_showing(5), None, "{answer:?}, shown after twice {lag} s");
         }
     }
-    assert_eq!(Story::new().hold_after_showing(6), Some(Hold::ScaledUpByHand));
+    let mut story = Story::new();
+    story.answer(WriteOutcome::Superseded);
+    assert_eq!(story.hold_after_showing(6), Some(Hold::ScaledUpByHand));
 }
 
 #[test]
-fn a_write_that_keeps_failing_backs_off() {
+fn an_altered_write_is_known_as_its_own_whether_its_answer_comes_first_last_or_never() {
     let mut story = Story::new();
-    for _ in 0..70 {
-        story.answer(WriteOutcome::Failed);
-        story.run(1);
+    story.answer(WriteOutcome::Altered(9));
+    assert_eq!(story.run(1).replicas, 9);
+    assert_eq!(story.hold_after_showing(9), None);
+
+    let mut story = Story::new();
+    assert_eq!(story.hold_after_showing(9), None);
+    story.answer(WriteOutcome::Altered(9));
+    assert_eq!(story.hold_after_showing(9), None);
+
+    let mut story = Story::new();
+    story.answer(WriteOutcome::Failed);
+    story.mesh.workload(&front()).scaler_set_replicas = true;
+    assert_eq!(story.hold_after_showing(9), None);
+}
+
+#[test]
+fn a_write_that_keeps_failing_or_changes_nothing_backs_off() {
+    for is_answered in [false, true] {
+        let mut story = Story::new();
+        let unchanged = WriteOutcome::Altered(story.mesh.workload(&front()).replicas);
+        for _ in 0..70 {
+            story.answer(if is_answered { unchanged } else { WriteOutcome::Failed });
+            story.run(1);
+        }
+        let gaps: Vec<_> = story.sent.windows(2).map(|pair| pair[1].since(pair[0]).as_secs()).collect();
+        assert_eq!(gaps, [1, 1, 3, 7, 15, 16, 16]);
     }
-    let gaps: Vec<_> = story.sent.windows(2).map(|pair| pair[1].since(pair[0]).as_secs()).collect();
-    assert_eq!(gaps, [1, 1, 3, 7, 15, 16, 16]);
 }
