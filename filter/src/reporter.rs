@@ -138,7 +138,7 @@ impl Reporter {
         mailbox::deposit(worker, round, &traffic.flush(now), true);
 
         let Some(mut post) = Post::open() else { return };
-        traffic.ignore_paths.clone_from(&post.value.reply.ignore_paths);
+        traffic.configure(&post.value.reply);
         if post.value.epoch == 0 {
             let started = self.started.unwrap_or(now);
             (post.value.epoch, post.value.reported_until) = (started, started);

@@ -1,6 +1,6 @@
 //! Follows each request through one worker, and tells the recorder.
 
-use meshscale_report::{Micros, OpenCall, OpenRequest, Outcome, Recorder, Report, Role, callee_name};
+use meshscale_report::{Micros, OpenCall, OpenRequest, Outcome, Recorder, Reply, Report, Role, callee_name};
 use proxy_wasm::types::MapType;
 use slab::Slab;
 
@@ -9,8 +9,6 @@ use crate::outcome::{Body, Ending, Response};
 
 /// Headers do not say whether a gRPC call is unary, but a unary reply follows its headers at once.
 const LONGEST_GRPC_REPLY: Micros = 1_000_000;
-/// Anything open for longer is a watch, a long poll or a tunnel.
-const LONGEST_REQUEST: Micros = 60_000_000;
 const OUTBOUND_LISTENER: u64 = 2;
 
 /// Stands for one open exchange.
@@ -21,6 +19,8 @@ struct Exchange {
     request: Option<OpenRequest>,
     call: Option<OpenCall>,
     response: Option<Response>,
+    began: Micros,
+    /// When its response makes it a stream, however young it is.
     stream_from: Micros,
     is_stream: bool,
 }
@@ -29,6 +29,7 @@ struct Exchange {
 struct Books {
     recorder: Recorder,
     gauges: HostGauges,
+    longest_request: Micros,
 }
 
 impl Books {
@@ -42,7 +43,8 @@ impl Books {
     }
 
     fn notice_stream(&mut self, exchange: &mut Exchange, now: Micros) {
-        if !exchange.is_stream && now >= exchange.stream_from {
+        let too_old_from = exchange.began.saturating_add(self.longest_request);
+        if !exchange.is_stream && now >= exchange.stream_from.min(too_old_from) {
             exchange.is_stream = true;
             self.close(exchange, now, Outcome::Stream, Outcome::Stream);
         }
@@ -62,13 +64,19 @@ pub struct Traffic {
     role: Role,
     books: Books,
     open: Slab<Exchange>,
-    pub ignore_paths: Vec<String>,
+    ignore_paths: Vec<String>,
 }
 
 impl Traffic {
     pub fn new(role: Role) -> Self {
-        let books = Books { recorder: Recorder::default(), gauges: HostGauges::define() };
+        let longest_request = Reply::default().longest_request();
+        let books = Books { recorder: Recorder::default(), gauges: HostGauges::define(), longest_request };
         Self { role, books, open: Slab::new(), ignore_paths: Vec::new() }
+    }
+
+    pub fn configure(&mut self, reply: &Reply) {
+        self.ignore_paths.clone_from(&reply.ignore_paths);
+        self.books.longest_request = reply.longest_request();
     }
 
     pub fn begin(&mut self) -> Option<Ticket> {
@@ -83,12 +91,13 @@ impl Traffic {
             return None;
         }
         let now = host::now()?;
-        let Books { recorder, gauges } = &mut self.books;
+        let Books { recorder, gauges, .. } = &mut self.books;
         Some(Ticket(self.open.insert(Exchange {
             request: is_request.then(|| recorder.request_began(gauges, now)),
             call: is_call.then(|| recorder.call_began(gauges, now, callee_name(&cluster))),
             response: None,
-            stream_from: now.saturating_add(LONGEST_REQUEST),
+            began: now,
+            stream_from: Micros::MAX,
             is_stream: false,
         })))
     }
@@ -116,7 +125,7 @@ impl Traffic {
     pub fn end(&mut self, ticket: Ticket) {
         let Some(mut exchange) = self.open.try_remove(ticket.0) else { return };
         // With no clock there is no latency to record, so the exchange ends as a stream does.
-        let now = host::now().unwrap_or(exchange.stream_from);
+        let now = host::now().unwrap_or(exchange.began.saturating_add(self.books.longest_request));
         self.books.notice_stream(&mut exchange, now);
         if exchange.is_stream {
             return self.books.close_stream(&exchange);

@@ -8,6 +8,9 @@ use crate::{Callee, DepthTable, Gauges, Micros, Report, Traffic, limits};
 /// Stands for every callee past [`limits::CALLEES_PER_WORKER`].
 pub const OTHER_CALLEES: &str = "(other)";
 
+/// Places that only a name that may be a Service can take, since only those can be scaled.
+const PLACES_FOR_SERVICES: usize = 16;
+
 /// The callee behind an Envoy cluster: `outbound|80|v1|cart.shop.svc.cluster.local` is `cart.shop`.
 pub fn callee_name(cluster: &str) -> &str {
     let host = cluster.rsplit('|').next().unwrap_or(cluster);
@@ -100,6 +103,9 @@ struct CalleeTally {
     traffic: TrafficTally,
     joined: u64,
     awaited: u64,
+    /// It had traffic in the last report, and in some earlier one.
+    is_regular: bool,
+    was_reported: bool,
 }
 
 impl CalleeTally {
@@ -109,6 +115,11 @@ impl CalleeTally {
 
     fn is_idle(&self) -> bool {
         self.awaited == 0 && self.traffic.is_idle()
+    }
+
+    /// With nothing open or unreported it loses nothing, unless it is about to be called again.
+    fn may_give_way(&self) -> bool {
+        self.is_idle() && !self.is_regular && self.name != OTHER_CALLEES
     }
 }
 
@@ -198,6 +209,10 @@ impl Recorder {
     pub fn flush(&mut self) -> Report {
         let by_own_depth = self.by_own_depth.take();
         let in_hand = self.by_requests_in_hand.take();
+        for tally in &mut self.callees {
+            tally.is_regular = tally.was_reported && !tally.is_idle();
+            tally.was_reported |= !tally.is_idle();
+        }
         let active = self.callees.iter_mut().filter(|tally| !tally.is_idle());
         Report {
             version: Report::VERSION,
@@ -232,17 +247,15 @@ impl Recorder {
             return index;
         }
         let count = self.callees.len();
-        if count < limits::CALLEES_PER_WORKER || name == OTHER_CALLEES {
+        // A Service is `service.namespace`, and neither part has a dot.
+        let is_outside_host = name.bytes().filter(|&byte| byte == b'.').count() > 1;
+        let reserved = if is_outside_host { PLACES_FOR_SERVICES } else { 0 };
+        let places = limits::CALLEES_PER_WORKER.saturating_sub(reserved);
+        if count < places || name == OTHER_CALLEES {
             self.callees.push(CalleeTally::named(name));
             return count;
         }
-        // A callee with nothing open or unreported gives up its place, so old names never crowd out new ones.
-        match self
-            .callees
-            .iter_mut()
-            .enumerate()
-            .find(|(_, tally)| tally.is_idle() && tally.name != OTHER_CALLEES)
-        {
+        match self.callees.iter_mut().enumerate().take(places).find(|(_, tally)| tally.may_give_way()) {
             Some((index, tally)) => {
                 *tally = CalleeTally::named(name);
                 index

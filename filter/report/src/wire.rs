@@ -3,7 +3,7 @@
 
 use prost::Message;
 
-use crate::{DepthTable, Latencies};
+use crate::{DepthTable, Latencies, Micros};
 
 /// What one report may hold. Anything larger is refused whole.
 pub mod limits {
@@ -130,6 +130,9 @@ pub struct Reply {
     /// Seconds between reports; 0 means the usual 1.
     #[prost(uint32, tag = "2")]
     pub interval_seconds: u32,
+    /// Seconds after which an open request counts as a stream, if more than [`Reply::USUAL_LONGEST_REQUEST`].
+    #[prost(uint32, tag = "3")]
+    pub longest_request_seconds: u32,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -195,6 +198,10 @@ impl Report {
                 known.awaited = known.awaited.saturating_add(callee.awaited);
             } else if self.callees.len() < limits::CALLEES {
                 self.callees.push(callee);
+            } else if let Some(least) = self.callees.iter_mut().min_by_key(|known| known.traffic.arrivals)
+                && least.traffic.arrivals < callee.traffic.arrivals
+            {
+                *least = callee;
             }
         }
     }
@@ -265,6 +272,13 @@ struct Outline {
 }
 
 impl Reply {
+    /// In seconds. Under a usual SLO, anything open for longer is a watch, a long poll or a tunnel.
+    pub const USUAL_LONGEST_REQUEST: u32 = 60;
+
+    pub fn longest_request(&self) -> Micros {
+        Micros::from(self.longest_request_seconds.max(Self::USUAL_LONGEST_REQUEST)).saturating_mul(1_000_000)
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         self.encode_to_vec()
     }

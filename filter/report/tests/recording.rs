@@ -161,6 +161,49 @@ fn a_second_of_a_hundred_requests_with_three_calls_each_is_well_under_two_kiloby
     assert!(bytes < 1_500, "{bytes} bytes, and HTTP's headers come on top");
 }
 
+/// Calls to `cart.shop` in a report.
+fn calls_to_cart(report: &Report) -> Option<u64> {
+    report.callees.iter().find(|callee| callee.name == "cart.shop").map(|callee| callee.traffic.arrivals)
+}
+
+fn call(recorder: &mut Recorder, name: &str) {
+    let mut gauges = LocalGauges::default();
+    let call = recorder.call_began(&mut gauges, START, name);
+    recorder.call_ended(&mut gauges, START, call, Outcome::Success);
+}
+
+#[test]
+fn passing_names_do_not_take_the_place_of_a_regular_callee() {
+    let mut recorder = Recorder::default();
+    for second in 0..6 {
+        let passing = if second < 2 { 0 } else { 300 };
+        (0..passing).for_each(|number| call(&mut recorder, &format!("preview-{second}-{number}.shop")));
+        call(&mut recorder, "cart.shop");
+        assert_eq!(calls_to_cart(&recorder.flush()), Some(1), "in second {second}");
+    }
+}
+
+#[test]
+fn open_calls_to_outside_hosts_leave_room_for_a_new_service() {
+    let (mut recorder, mut gauges) = (Recorder::default(), LocalGauges::default());
+    let begin = |number| recorder.call_began(&mut gauges, START, &format!("h{number}.example.com"));
+    let _open: Vec<_> = (0..300).map(begin).collect();
+    call(&mut recorder, "cart.shop");
+    assert_eq!(calls_to_cart(&recorder.flush()), Some(1));
+}
+
+#[test]
+fn a_full_report_keeps_the_busiest_callees() {
+    let (mut recorder, mut merged) = (Recorder::default(), Report::default());
+    for number in 0..limits::CALLEES {
+        call(&mut recorder, &format!("h{number}.example.com"));
+        merged.add_worker(recorder.flush());
+    }
+    (0..2).for_each(|_| call(&mut recorder, "cart.shop"));
+    merged.add_worker(recorder.flush());
+    assert_eq!((calls_to_cart(&merged), merged.callees.len()), (Some(2), limits::CALLEES));
+}
+
 #[test]
 fn a_report_survives_the_wire_and_a_bad_one_is_refused_with_its_cause() {
     let read = |report: Report| Report::from_bytes(&report.to_bytes());

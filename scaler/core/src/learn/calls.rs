@@ -1,5 +1,6 @@
 //! Whom a service calls, and how often for each request: the global-scaling paper's MF, edge by edge.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -28,6 +29,9 @@ pub(crate) struct Call {
     awaited: Ratio,
     latency: Ratio,
     last_made: Time,
+    /// Rounds in which it was called, fading over [`FORGOTTEN_AFTER`].
+    #[serde(default)]
+    rounds_called: f32,
 }
 
 impl Call {
@@ -53,7 +57,7 @@ pub(crate) struct Calls {
 impl Calls {
     pub(super) fn add(&mut self, now: Time, sample: &WarmSample) {
         for name in sample.calls.keys() {
-            if !self.by_callee.contains_key(*name) && self.by_callee.len() < limits::CALLEES {
+            if !self.by_callee.contains_key(*name) {
                 self.by_callee.insert((*name).to_owned(), Call::default());
             }
         }
@@ -68,7 +72,9 @@ impl Calls {
         let is_unsettled = more - fewer > 3.0 + 3.0 * more.sqrt();
         for (name, call) in &mut self.by_callee {
             let counts = sample.calls.get(name.as_str()).copied().unwrap_or_default();
+            call.rounds_called -= call.rounds_called / FORGOTTEN_AFTER.as_secs_f32();
             if counts.calls > 0.0 {
+                call.rounds_called += 1.0;
                 call.last_made = now;
                 call.awaited.add(counts.awaited, counts.calls, MEMORY_ROUNDS, COUNTS);
                 call.latency.add(counts.seconds, counts.successes, MEMORY_ROUNDS, TIMES);
@@ -93,5 +99,19 @@ impl Calls {
             };
             self.by_callee.retain(|_, call| is_live(call));
         }
+        if self.by_callee.len() > limits::CALLEES {
+            self.evict(sample);
+        }
+    }
+
+    /// Half of the places go to the callees that are called most regularly, so that passing names cannot push
+    /// them out. The rest go to the most recently called, so that old names cannot keep a new callee out.
+    fn evict(&mut self, sample: &WarmSample) {
+        let mut ranked: Vec<_> = std::mem::take(&mut self.by_callee).into_iter().collect();
+        ranked.sort_by(|(_, a), (_, b)| b.rounds_called.total_cmp(&a.rounds_called));
+        ranked[limits::CALLEES / 2..].sort_by_cached_key(|(name, call)| {
+            Reverse((call.last_made, sample.calls.get(name.as_str()).map(|counts| counts.calls as u64)))
+        });
+        self.by_callee.extend(ranked.into_iter().take(limits::CALLEES));
     }
 }

@@ -154,7 +154,7 @@ fn a_restored_engine_knows_the_capacity_at_once_but_waits_a_window_to_shrink() {
 }
 
 #[test]
-fn callees_past_the_limit_are_ignored_until_others_have_gone_unused_for_an_hour() {
+fn passing_names_keep_no_callee_out_and_are_forgotten_after_an_hour() {
     let mut mesh = Mesh::new("shop");
     let mut run = |seconds, names: std::ops::Range<usize>| {
         for _ in 0..seconds {
@@ -172,6 +172,11 @@ fn callees_past_the_limit_are_ignored_until_others_have_gone_unused_for_an_hour(
         (callees.len(), callees.iter().any(|callee| callee.name == "256"))
     };
     assert_eq!(run(10, 0..256), (256, false));
-    assert_eq!(run(3_590, 256..257), (256, false));
+    assert_eq!(run(1, 256..257), (256, true));
+    run(30, 256..257);
+    for second in 2..20 {
+        assert_eq!(run(1, 256 * second..256 * (second + 1)), (256, true));
+    }
+    assert_eq!(run(3_590, 256..257), (129, true));
     assert_eq!(run(20, 256..257), (1, true));
 }

@@ -94,6 +94,20 @@ fn a_slow_answer_is_latency_but_a_long_poll_is_a_stream() {
 }
 
 #[test]
+fn the_reply_sets_how_long_a_request_may_take_even_for_one_that_is_open() {
+    for (seconds, successes) in [(200, 1), (610, 0)] {
+        let mut proxy = sidecar();
+        let open = [Attributes::inbound(), Attributes::outbound("cart")].map(|it| proxy.vms[1].begin(it));
+        proxy.reply = Some(Reply { longest_request_seconds: 600, ..Reply::default() });
+        proxy.advance(seconds * SECOND);
+        open.into_iter().for_each(|request| proxy.vms[1].finish(request));
+        let total = proxy.settle();
+        assert_eq!((total.inbound.successes(), total.callees[0].traffic.successes()), (successes, successes));
+        assert_eq!(total.inbound.latency_micros, successes * seconds * SECOND);
+    }
+}
+
+#[test]
 fn a_refused_call_is_not_demand_on_the_callee() {
     let mut proxy = sidecar();
     for status in ["200", "404", "403", "429", "503"] {

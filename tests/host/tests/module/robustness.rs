@@ -62,7 +62,9 @@ fn attributes() -> impl Strategy<Value = Attributes> {
 fn step() -> impl Strategy<Value = Step> {
     let events = select(&["request_headers", "request_body", "response_headers", "response_body"][..]);
     let reply = (vec(select(&["/healthz", "/", "", "é"][..]).prop_map(String::from), 0..2000), 0..3u32)
-        .prop_map(|(ignore_paths, interval_seconds)| Reply { ignore_paths, interval_seconds }.to_bytes());
+        .prop_map(|(ignore_paths, interval_seconds)| {
+            Reply { ignore_paths, interval_seconds, longest_request_seconds: interval_seconds }.to_bytes()
+        });
     let status = proptest::option::weighted(0.9, one_of(&["200", "200", "503"]));
     prop_oneof![
         2 => attributes().prop_map(Step::Create),

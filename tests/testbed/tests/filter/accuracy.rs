@@ -109,7 +109,11 @@ async fn a_gateway_counts_each_request_in_and_out(version: &str) -> Result<()> {
 
 async fn replies_are_obeyed(version: &str) -> Result<()> {
     let (pod, client) = (Pod::start(version, Role::Sidecar).await?, Client::default());
-    pod.collector.answer(Reply { ignore_paths: vec!["/healthz".into()], interval_seconds: 2 });
+    pod.collector.answer(Reply {
+        ignore_paths: vec!["/healthz".into()],
+        interval_seconds: 2,
+        ..Reply::default()
+    });
     let slower = pod.collector.next_reports(3).await?;
     assert!(slower[2].interval_micros >= 2_000_000);
 
