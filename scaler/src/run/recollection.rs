@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use meshscale_core::{Decision, Engine, Time, WorkloadId};
-use meshscale_sim::learned::{Recollection, scenario_yaml};
+use meshscale_sim::learned::{Recollection, only_entry_in, scenario_yaml};
 
 use super::summary::Summary;
 
@@ -14,12 +14,12 @@ pub fn scenario(now: Time, summary: &Summary, engine: &Engine, query: &str) -> R
     let seconds: u64 = query.get("seconds").map_or(Ok(0), |text| text.parse()).map_err(|_| "not a time")?;
     let decisions: Vec<Decision> = summary.visible().cloned().collect();
     let entry = match query.get("entry") {
-        Some(name) if name.contains('/') => Some(name.to_string()),
-        Some(name) => Some(format!("{namespace}/{name}")),
-        None => only_entry_in(namespace, &decisions),
+        Some(name) if name.contains('/') => name.to_string(),
+        Some(name) => format!("{namespace}/{name}"),
+        None => only_entry_in(namespace, &decisions)?,
     };
     let ago = |at: Time| now.since(at).as_secs();
-    scenario_yaml(&decisions, entry.as_deref(), |id: &WorkloadId| {
+    scenario_yaml(&decisions, Some(&entry), |id: &WorkloadId| {
         let load = engine.outside_load(id).into_iter().map(|(at, rate)| (ago(at), rate));
         let samples = summary.history.0.get(id).into_iter().flat_map(|past| past.samples.iter().rev());
         Recollection {
@@ -28,10 +28,4 @@ pub fn scenario(now: Time, summary: &Summary, engine: &Engine, query: &str) -> R
             replicas: samples.map(|sample| (ago(sample.at), sample.replicas)).collect(),
         }
     })
-}
-
-fn only_entry_in(namespace: &str, decisions: &[Decision]) -> Option<String> {
-    let mut entries =
-        decisions.iter().filter(|it| *it.workload.namespace == *namespace && !it.evidence.slos.is_empty());
-    entries.next().filter(|_| entries.next().is_none()).map(|entry| entry.workload.to_string())
 }

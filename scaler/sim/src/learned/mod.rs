@@ -28,6 +28,14 @@ pub struct Recollection {
     pub replicas: Vec<(u64, u32)>,
 }
 
+/// The one workload of a namespace that takes outside load under an SLO, as `NAMESPACE/NAME`.
+pub fn only_entry_in(namespace: &str, decisions: &[Decision]) -> Result<String, String> {
+    let graph = Graph(decisions.iter().map(|decision| (&decision.workload, decision)).collect());
+    let is_candidate = |it: &&Decision| *it.workload.namespace == *namespace && !it.evidence.slos.is_empty();
+    let entry = graph.entry(&decisions.iter().filter(is_candidate).collect::<Vec<_>>(), None);
+    entry.map(|it| it.workload.to_string()).map_err(|advice| format!("in namespace {namespace}, {advice}"))
+}
+
 /// The application under `entry`, which may be left out where only one workload takes outside load under an SLO.
 pub fn scenario_yaml(
     decisions: &[Decision],
