@@ -60,6 +60,35 @@ pub struct SavedWorkload {
     size: Sizing,
 }
 
+/// What a checkpoint that is too large can do without, in the order in which it is given up. The safety rules'
+/// holds and the record of resizes never are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expendable {
+    OldLoadHistory,
+    LoadHistory,
+    Callees,
+    Models,
+}
+
+impl Expendable {
+    pub const IN_ORDER: [Self; 4] = [Self::OldLoadHistory, Self::LoadHistory, Self::Callees, Self::Models];
+}
+
+impl SavedWorkload {
+    /// Returns whether it had any of that part.
+    pub fn give_up(&mut self, part: Expendable) -> bool {
+        match part {
+            Expendable::OldLoadHistory => self.auto.forget_old_load(),
+            Expendable::LoadHistory => self.auto.forget_load(),
+            Expendable::Callees => !std::mem::take(&mut self.learned.calls.by_callee).is_empty(),
+            Expendable::Models => {
+                self.auto = auto::Memory::default();
+                std::mem::take(&mut self.learned).has_served
+            }
+        }
+    }
+}
+
 pub struct Engine {
     settings: Settings,
     workloads: BTreeMap<WorkloadId, Remembered>,

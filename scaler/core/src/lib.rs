@@ -34,7 +34,7 @@ pub use cluster::{Cluster, Pause, Pod, PodState, Workload, WorkloadId};
 pub use decision::{
     AdviceOnly, CallEvidence, CalleeEvidence, Decision, Evidence, Finding, Hold, Reason, SloStatus,
 };
-pub use engine::{Checkpoint, Engine, SavedWorkload};
+pub use engine::{Checkpoint, Engine, Expendable, SavedWorkload};
 pub use observe::RepeatedReport;
 pub use policy::{Mode, Policy, Priority, Slo, Strategy};
 pub use settings::{Settings, Stage, UnknownStage};

@@ -33,4 +33,13 @@ impl Memory {
     pub fn outside_load(&self) -> Vec<(Time, f64)> {
         self.source.forecaster.as_ref().map(|forecaster| forecaster.history()).unwrap_or_default()
     }
+
+    /// Both return whether there was any load history.
+    pub fn forget_old_load(&mut self) -> bool {
+        self.source.forecaster.as_mut().map(|forecaster| forecaster.forget_old_load()).is_some()
+    }
+
+    pub fn forget_load(&mut self) -> bool {
+        self.source.forecaster.take().is_some()
+    }
 }

@@ -147,6 +147,11 @@ impl Forecaster {
         self.fine.series.points().chain(self.coarse.series.points().filter(is_older)).collect()
     }
 
+    /// Keeps the last two hours.
+    pub fn forget_old_load(&mut self) {
+        (self.coarse, self.calendar) = Default::default();
+    }
+
     /// Takes a second's rate, and returns the rate to size for under each outlook. `share` is this load's part
     /// of the application's.
     pub fn advance(&mut self, now: Time, rate: f64, outlooks: &[Outlook], share: f64) -> Vec<f64> {
