@@ -4,10 +4,11 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use meshscale_sim::{Strategy, bench, generate, report};
+use meshscale_sim::bench::{self, Comparison};
+use meshscale_sim::{Promise, Strategy, generate, report};
 
 use crate::output::{Format, print_json};
-use crate::simulate::{load, print_table, progress_bar};
+use crate::simulate::{load, prepare, print_table, write_file};
 
 const MOST_MESHES: u64 = 1_000;
 
@@ -19,9 +20,18 @@ pub struct Args {
     /// Also run the random meshes that these seeds generate, such as 1-30
     #[arg(long, value_name = "FIRST-LAST", value_parser = parse_seeds)]
     meshes: Option<RangeInclusive<u64>>,
-    /// As for `simulate`. May be repeated [default: auto, hpa, each rival tuned, and foresight]
+    /// As for `simulate`. May be repeated. Only these are run [default: auto, hpa, foresight, and --rivals]
     #[arg(long = "strategy", short, value_name = "STRATEGY")]
     strategies: Vec<Strategy>,
+    /// Add each rival tuned, its frontier, and the cheapest rivals that keep the promise
+    #[arg(long)]
+    rivals: bool,
+    /// The share of time inside the SLO that those rivals must keep
+    #[arg(long, value_name = "PERCENT", default_value_t)]
+    promise: Promise,
+    /// Write cores against time outside the SLO as an SVG image
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
     /// Compare `auto` with itself, less one stage at a time
     #[arg(long, conflicts_with = "strategies")]
     ablation: bool,
@@ -37,18 +47,31 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         }
     }
     scenarios.extend(args.meshes.into_iter().flatten().map(generate::scenario));
-    let strategies = match args.strategies {
-        _ if args.ablation => bench::ablation(),
-        chosen if chosen.is_empty() => bench::everyone(),
-        chosen => chosen,
+    let only = |strategies| Comparison::new(strategies, args.promise);
+    let comparison = match args.strategies {
+        _ if args.ablation => only(bench::ablation()),
+        chosen if chosen.is_empty() => only(bench::everyone()).with_rivals(),
+        chosen => only(chosen),
     };
-    let bar = progress_bar(&scenarios, &strategies)?;
-    let columns = bench::compare(&scenarios, &strategies, &|seconds| bar.inc(seconds));
+    let comparison = if args.rivals { comparison.with_rivals() } else { comparison };
+    let bar = prepare(&scenarios, &comparison)?;
+    let columns = comparison.run(&scenarios, &|seconds| bar.inc(seconds));
     drop(bar);
+
+    // As in `simulate`: a closed pipe costs no file, and a file that cannot be written costs no run.
+    let written =
+        args.plot.map_or(Ok(()), |path| write_file(&path, &report::frontier_plot(&columns, args.promise)));
     match args.output {
-        Format::Text => print_table(bench::table(&columns), report::BILL_EXPLAINED),
-        Format::Json => print_json(&columns),
+        Format::Text => {
+            let mut tables = report::bench_tables(&columns);
+            let totals = tables.pop();
+            tables.into_iter().try_for_each(|table| print_table(table, ""))?;
+            totals
+                .map_or(Ok(()), |table| print_table(table, &report::bench_remarks(&columns, args.promise)))?;
+        }
+        Format::Json => print_json(&columns)?,
     }
+    written
 }
 
 fn scenario_files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {

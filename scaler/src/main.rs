@@ -44,7 +44,7 @@ enum Command {
     Operate(operate::Command),
     /// Try autoscalers on a scenario, in virtual time
     Simulate(simulate::Args),
-    /// Compare with the HPA, KEDA and Knative, each tuned for each scenario
+    /// Compare with the HPA, KEDA and Knative at their best, over many scenarios
     Bench(bench::Args),
     /// Work out the replicas, cores and nodes that a request rate will need
     Plan(plan::Args),

@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use comfy_table::{CellAlignment, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use meshscale_sim::{Scenario, Strategy, bench, generate, report};
+use meshscale_sim::bench::{self, Comparison};
+use meshscale_sim::explain::Explanation;
+use meshscale_sim::{Promise, Scenario, Score, Strategy, generate, report};
+use serde::Serialize;
 
 use crate::output::Format;
 
@@ -18,10 +21,13 @@ pub struct Args {
     #[arg(long, value_name = "SEED", conflicts_with = "file")]
     mesh: Option<u64>,
     /// auto, microscaler, hpa, keda, kpa, fixed or foresight, with settings as in `hpa:target=0.6,hold=60s`
-    /// or `hpa:tuned`; or a paper's method: local, global, printed, threshold; or one that resizes pods: k8s-cpu,
+    /// or `hpa:tuned` or `hpa:per-service`; or a paper's method: local, global, printed, threshold; or one that resizes pods: k8s-cpu,
     /// k8s-cpu-fast, autothrottle, pre-hvpa, hpa-vpa, or `auto:resize=cpu+memory`. May be repeated [default: auto and hpa]
     #[arg(long = "strategy", short, value_name = "STRATEGY")]
     strategies: Vec<Strategy>,
+    /// Print each change of a count, a hold or a finding, with its time and reason
+    #[arg(long)]
+    explain: bool,
     /// Write a self-contained HTML page of scores and charts
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -29,11 +35,20 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
     /// Print the built-in or generated scenario, as a start for your own, and do not run it
-    #[arg(long, conflicts_with_all = ["file", "strategies", "report", "plot"])]
+    #[arg(long, conflicts_with_all = ["file", "strategies", "report", "plot", "explain"])]
     print_scenario: bool,
     /// With json, one line for each strategy
     #[arg(long, short, value_enum, default_value_t)]
     output: Format,
+}
+
+/// One line of JSON.
+#[derive(Serialize)]
+struct Line<'a> {
+    #[serde(flatten)]
+    score: &'a Score,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decisions: Option<&'a [Explanation]>,
 }
 
 pub fn execute(args: Args) -> anyhow::Result<()> {
@@ -51,25 +66,32 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
         (None, None) => Scenario::parse("shop-day", meshscale_sim::EXAMPLE, Path::new(""))?,
     };
     let strategies = if args.strategies.is_empty() { bench::untuned() } else { args.strategies };
-    let bar = progress_bar(std::slice::from_ref(&scenario), &strategies)?;
-    let outcomes = bench::run_each(&scenario, &strategies, &|seconds| bar.inc(seconds));
+    let comparison = Comparison::new(strategies, Promise::default());
+    let bar = prepare(std::slice::from_ref(&scenario), &comparison)?;
+    let runs = comparison.run_each(&scenario, args.explain, &|seconds| bar.inc(seconds));
+    let (outcomes, explanations): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
     drop(bar);
 
     // Before the scores, so that a closed pipe costs no file. A failure waits for them, so that it costs no run.
     let write = |path: &Option<PathBuf>, render: fn(&_, &[_]) -> String| match path {
-        Some(path) => std::fs::write(path, render(&scenario, &outcomes))
-            .with_context(|| format!("cannot write {}", path.display())),
+        Some(path) => write_file(path, &render(&scenario, &outcomes)),
         None => Ok(()),
     };
     let written = write(&args.report, report::page).and(write(&args.plot, report::plot));
     match args.output {
         Format::Text => {
+            for (outcome, explanations) in outcomes.iter().zip(&explanations).filter(|_| args.explain) {
+                writeln!(stdout, "Decisions of {}: {}", outcome.score.strategy, explanations.len())?;
+                explanations.iter().try_for_each(|explanation| writeln!(stdout, "{explanation}"))?;
+                writeln!(stdout)?;
+            }
             writeln!(stdout, "{}: {}", scenario.name, report::summary(&scenario))?;
-            print_table(report::score_table(&outcomes), report::BILL_EXPLAINED)?;
+            print_table(report::score_table(&outcomes), report::SCORE_EXPLAINED)?;
         }
         Format::Json => {
-            for outcome in &outcomes {
-                writeln!(stdout, "{}", serde_json::to_string(&outcome.score)?)?;
+            for (outcome, explanations) in outcomes.iter().zip(&explanations) {
+                let line = Line { score: &outcome.score, decisions: args.explain.then_some(explanations) };
+                writeln!(stdout, "{}", serde_json::to_string(&line)?)?;
             }
         }
     }
@@ -80,10 +102,15 @@ pub fn load(path: &Path) -> anyhow::Result<Scenario> {
     Scenario::load(path).with_context(|| path.display().to_string())
 }
 
-/// It shows only on a terminal.
-pub fn progress_bar(scenarios: &[Scenario], strategies: &[Strategy]) -> anyhow::Result<ProgressBar> {
+pub fn write_file(path: &Path, text: &str) -> anyhow::Result<()> {
+    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Checks that the strategies fit the scenarios. The progress bar shows only on a terminal.
+pub fn prepare(scenarios: &[Scenario], comparison: &Comparison) -> anyhow::Result<ProgressBar> {
+    comparison.check(scenarios).map_err(anyhow::Error::msg)?;
     let style = ProgressStyle::with_template("{wide_bar} {percent}% simulated, {eta} left")?;
-    let bar = ProgressBar::new(bench::simulated_seconds(scenarios, strategies));
+    let bar = ProgressBar::new(comparison.simulated_seconds(scenarios));
     Ok(bar.with_style(style).with_finish(ProgressFinish::AndClear))
 }
 

@@ -67,10 +67,49 @@ fn bench_tunes_each_rival_and_picks_the_best() {
     let folder = folder("bench", &[("a.yaml", SMALL), ("b.YML", SMALL), ("notes.txt", "")]);
     let columns: Vec<Value> = serde_json::from_str(&meshscale(&folder, "bench . -o json").unwrap()).unwrap();
     let names: Vec<_> = columns.iter().map(|column| column["strategy"].as_str().unwrap()).collect();
-    assert_eq!(names[2..], ["hpa:tuned", "keda:tuned", "kpa:tuned", "best rival", "foresight"]);
+    assert_eq!(names[2..7], ["hpa:tuned", "keda:tuned", "kpa:tuned", "best rival", "foresight"]);
+    assert_eq!(names[7..], ["hpa:per-service", "one setting", "hindsight"]);
+    assert!(columns[2]["frontier"][0]["coresOverLeast"].is_number() && columns[0]["meanBill"].is_number());
     let bill = |column: usize| columns[column]["scores"][1]["bill"].as_f64().unwrap();
     assert_eq!(bill(5), (1..5).map(bill).fold(f64::INFINITY, f64::min));
     assert!(meshscale(&folder, "bench a.yaml --ablation").unwrap().contains("gaussian-process"));
+}
+
+#[test]
+fn bench_runs_only_what_is_named_unless_asked_for_the_rivals() {
+    let folder = folder("named", &[("a.yaml", SMALL)]);
+    let columns: Vec<Value> =
+        serde_json::from_str(&meshscale(&folder, "bench . -s auto -o json").unwrap()).unwrap();
+    assert_eq!(columns.len(), 1);
+    let text = meshscale(&folder, "bench . -s fixed --rivals --promise 98% --plot out.svg").unwrap();
+    for part in ["Frontier of keda", "The promise is 98%", "The cheapest one setting that keeps it is"] {
+        assert!(text.contains(part), "{part}: {text}");
+    }
+    let plot = std::fs::read_to_string(folder.join("out.svg")).unwrap();
+    assert!(plot.contains("kpa, frontier") && !plot.contains("NaN"), "{plot}");
+}
+
+#[test]
+fn bench_says_so_when_no_rival_can_keep_the_promise() {
+    let folder = folder("hopeless", &[("a.yaml", &SMALL.replace("100ms", "1ms").replace("3m", "30s"))]);
+    let text = meshscale(&folder, "bench . --plot out.svg").unwrap();
+    assert!(text.contains("No one setting") && text.contains("No choice of a rival"), "{text}");
+}
+
+#[test]
+fn explain_gives_every_change_of_count_with_its_time_and_reason() {
+    let folder = folder("explain", &[("small.yaml", SMALL)]);
+    let lines = meshscale(&folder, "simulate small.yaml --explain -o json").unwrap();
+    for (line, has_reasons) in lines.lines().zip([true, false]) {
+        let line: Value = serde_json::from_str(line).unwrap();
+        let changes: Vec<_> =
+            line["decisions"].as_array().unwrap().iter().filter(|it| it["from"] != it["to"]).collect();
+        assert_eq!(line["scaleActions"], changes.len(), "{line}");
+        assert_eq!(changes.last().unwrap()["to"], line["services"]["api"]["finalReplicas"]);
+        assert!(changes.iter().all(|it| it["decision"]["reason"].is_object() == has_reasons), "{line}");
+    }
+    let text = meshscale(&folder, "simulate small.yaml --explain -s auto").unwrap();
+    assert!(text.contains(" api: Scaling from 2 to "), "{text}");
 }
 
 #[test]
@@ -100,6 +139,8 @@ fn a_failure_names_its_file_and_cause() {
         ("plan small.yaml --rate 5,000", "no thousands separator"),
         ("plan table.csv --rate 5", "add `--model mcl`"),
         ("plan --kubeconfig absent", "needs the running scaler"),
+        ("simulate small.yaml -s hpa:target.cart=0.5", "small has no service `cart`"),
+        ("bench small.yaml --promise 0.5%", "such as 99.5%"),
         ("bench --meshes 9-1", "such as 1-30"),
     ] {
         let message = meshscale(&folder, arguments).unwrap_err();

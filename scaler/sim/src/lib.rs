@@ -13,6 +13,7 @@
 
 pub mod bench;
 mod clock;
+pub mod explain;
 pub mod generate;
 pub mod learned;
 mod least;
@@ -33,10 +34,10 @@ pub use scenario::{
     Balancing, Call, Clients, Distribution, Entry, InvalidScenario, ReportFaults, Runtime, Scenario, Service,
     Sizes, Step, WriteFaults, limits, read_trace,
 };
-pub use score::{EntryScore, Point, Score, ServiceScore};
+pub use score::{EntryScore, Point, Score, ServiceScore, Totals};
 pub use simulation::{Outcome, Simulation};
-pub use strategy::{Family, InvalidStrategy, Setup, Strategy, Vertical, papers};
-pub use tuning::{run, run_with_progress};
+pub use strategy::{Family, InvalidStrategy, KpaMetric, Setup, Strategy, Vertical, papers};
+pub use tuning::{Progress, Promise, run};
 
 /// The scenario that `meshscale simulate` runs when it is given none.
 pub const EXAMPLE: &str = include_str!("../../../scenarios/shop-day.yaml");

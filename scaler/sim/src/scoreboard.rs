@@ -7,13 +7,11 @@ use hdrhistogram::Histogram;
 use crate::clock::{Instant, SECOND, micros};
 use crate::least::least;
 use crate::scenario::Scenario;
-use crate::score::{EntryScore, Point, Score, ServiceScore};
+use crate::score::{Cost, EntryScore, Point, Score, ServiceScore};
 
 const WINDOW_SECONDS: u32 = 10;
 /// More failures than this share violate any SLO.
 const ALLOWED_FAILURES: f64 = 0.01;
-/// 1% of the time out of the SLO costs as much as 10% more cores.
-const VIOLATION_PRICE: f64 = 10.0;
 /// A run of over two hours has several seconds in each point, so that memory stays bounded.
 const MOST_POINTS: u32 = 7_200;
 const MEBIBYTE: f64 = (1 << 20) as f64;
@@ -168,10 +166,9 @@ impl<'a> Scoreboard<'a> {
     }
 
     /// What the run has cost so far, given the whole run's least core-hours.
-    pub fn bill_so_far(&self, least_core_hours: f64) -> f64 {
+    pub fn cost_so_far(&self, least_core_hours: f64) -> Cost {
         let core_hours: f64 = self.services.iter().map(|service| service.core_hours).sum();
-        let out_of_slo = f64::from(self.violation_seconds) / f64::from(self.scenario.scored_seconds());
-        core_hours / least_core_hours + VIOLATION_PRICE * out_of_slo
+        Cost { violation_seconds: self.violation_seconds, cores_over_least: core_hours / least_core_hours }
     }
 
     /// Requests that are still open count as failed.
@@ -193,10 +190,14 @@ impl<'a> Scoreboard<'a> {
                 ..score.clone()
             }
         };
+        let (cost, scored_seconds) = (self.cost_so_far(least_core_hours), self.scenario.scored_seconds());
         let score = Score {
             scenario: self.scenario.name.clone(),
             strategy,
-            bill: self.bill_so_far(least_core_hours),
+            inside_slo: 1.0 - f64::from(self.violation_seconds) / f64::from(scored_seconds),
+            failed_requests: self.entries.iter().map(|entry| entry.score.failed).sum(),
+            cores_over_least: cost.cores_over_least,
+            bill: cost.bill(scored_seconds),
             violation_seconds: self.violation_seconds,
             core_hours: self.services.iter().map(|service| service.core_hours).sum(),
             least_core_hours,
@@ -205,7 +206,7 @@ impl<'a> Scoreboard<'a> {
             memory_mib: self.services.iter().map(|service| service.memory_mib).sum(),
             resizes: self.services.iter().map(|service| service.resizes).sum(),
             oom_kills: self.services.iter().map(|service| service.oom_kills).sum(),
-            scored_seconds: self.scenario.scored_seconds(),
+            scored_seconds,
             entries: self.entries.iter().zip(&self.scenario.entries).map(entry_score).collect(),
             services: self.scenario.services.iter().map(|it| it.name.clone()).zip(self.services).collect(),
         };

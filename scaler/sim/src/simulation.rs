@@ -3,7 +3,7 @@
 use meshscale_core::Decision;
 
 use crate::clock::SECOND;
-use crate::score::{Point, Score};
+use crate::score::{Cost, Point, Score};
 use crate::scoreboard::Usage;
 use crate::strategy::Autoscaler;
 use crate::world::{DeploymentView, PERIOD, World};
@@ -108,9 +108,13 @@ impl<'a> Simulation<'a> {
         self.autoscaler.decisions()
     }
 
-    /// The bill can only rise from here.
-    pub(crate) fn bill_so_far(&self, least_core_hours: f64) -> f64 {
-        self.world.scoreboard.bill_so_far(least_core_hours)
+    /// A service's replica count after the last step.
+    pub(crate) fn replicas(&self, service: usize) -> u32 {
+        self.world.replicas(service)
+    }
+
+    pub(crate) fn cost_so_far(&self, least_core_hours: f64) -> Cost {
+        self.world.scoreboard.cost_so_far(least_core_hours)
     }
 
     /// Runs whatever is left.

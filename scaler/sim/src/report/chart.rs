@@ -1,4 +1,4 @@
-//! A line chart over a run's time, as SVG.
+//! Axes, and a line chart over a run's time, as SVG.
 
 use maud::{Markup, html};
 
@@ -7,7 +7,7 @@ use crate::Scenario;
 /// The margins around the plotting area.
 pub(super) const LEFT: f64 = 52.0;
 const RIGHT: f64 = 24.0;
-const TOP: f64 = 28.0;
+pub(super) const TOP: f64 = 28.0;
 const BOTTOM: f64 = 26.0;
 const BAR_HEIGHT: f64 = 5.0;
 /// Points are averaged so that each takes about this much width.
@@ -56,14 +56,17 @@ impl Line {
 
 #[derive(Clone, Copy)]
 pub(super) enum Scale {
+    /// From zero.
     Linear,
+    /// Linear, around the values.
+    Fitted,
     Logarithmic,
 }
 
 impl Scale {
     fn position(self, value: f64) -> f64 {
         match self {
-            Self::Linear => value,
+            Self::Linear | Self::Fitted => value,
             Self::Logarithmic => value.max(0.01).log10(),
         }
     }
@@ -79,6 +82,14 @@ impl Scale {
                     round(&[1.0, 2.0, 5.0]).find(|&step| step >= (highest / 5.0).max(1.0)).unwrap_or(highest);
                 (0..=(highest / step) as u32 + 1).map(|index| f64::from(index) * step).collect()
             }
+            Self::Fitted => {
+                let lowest = lowest.min(highest);
+                let step =
+                    round(&[1.0, 2.0, 5.0]).find(|&step| step >= (highest - lowest) / 8.0).unwrap_or(highest);
+                ((lowest / step) as u32..=(highest / step) as u32 + 1)
+                    .map(|index| f64::from(index) * step)
+                    .collect()
+            }
             Self::Logarithmic => {
                 let all: Vec<f64> =
                     round(if highest > 20.0 * lowest { &[1.0, 3.0] } else { &[1.0, 2.0, 5.0] }).collect();
@@ -87,6 +98,50 @@ impl Scale {
             }
         }
     }
+}
+
+/// A plotting area, and its vertical scale.
+pub(super) struct Axes {
+    right: f64,
+    pub bottom: f64,
+    scale: Scale,
+    ticks: Vec<f64>,
+}
+
+impl Axes {
+    pub fn new((width, height): (f64, f64), scale: Scale, values: impl Iterator<Item = f64> + Clone) -> Self {
+        let ticks = scale.ticks(values.clone().fold(f64::INFINITY, f64::min), values.fold(0.0, f64::max));
+        Self { right: width - RIGHT, bottom: height - BOTTOM, scale, ticks }
+    }
+
+    /// From 0 at the left to 1 at the right.
+    pub fn x(&self, share: f64) -> f64 {
+        tenths(LEFT + share * (self.right - LEFT))
+    }
+
+    pub fn y(&self, value: f64) -> f64 {
+        let [lowest, highest, value] =
+            [self.ticks[0], self.ticks[self.ticks.len() - 1], value].map(|value| self.scale.position(value));
+        tenths(self.bottom - (value - lowest) / (highest - lowest) * (self.bottom - TOP))
+    }
+
+    /// The title, the grid, and labels at these places along the bottom.
+    pub fn draw(&self, title: &str, labels: impl Iterator<Item = (f64, String)>) -> Markup {
+        html! {
+            text x=(LEFT) y="18" font-size="13" font-weight="600" { (title) }
+            @for &tick in &self.ticks {
+                line x1=(LEFT) x2=(self.right) y1=(self.y(tick)) y2=(self.y(tick)) stroke="#e4e7ec" {}
+                text x=(LEFT - 6.0) y=(self.y(tick) + 4.0) text-anchor="end" { (tick as f32) }
+            }
+            @for (x, label) in labels {
+                text x=(x) y=(self.bottom + 16.0) text-anchor="middle" { (label) }
+            }
+        }
+    }
+}
+
+fn tenths(pixels: f64) -> f64 {
+    (pixels * 10.0).round() / 10.0
 }
 
 pub(super) struct Chart {
@@ -106,17 +161,10 @@ impl Chart {
     }
 
     pub fn draw(&self, (width, height): (f64, f64)) -> Markup {
-        let (right, bottom) = (width - RIGHT, height - BOTTOM);
-        let lines: Vec<_> =
-            self.lines.iter().map(|line| line.thinned((right - LEFT) / PIXELS_PER_POINT)).collect();
-        let values = || lines.iter().flatten().map(|point| point.1);
-        let ticks = self.scale.ticks(values().fold(f64::INFINITY, f64::min), values().fold(0.0, f64::max));
-        let (lowest, highest) = (self.scale.position(ticks[0]), self.scale.position(ticks[ticks.len() - 1]));
-        let tenths = |pixels: f64| (pixels * 10.0).round() / 10.0;
-        let x = |share: f64| tenths(LEFT + share * (right - LEFT));
-        let y = |value| {
-            tenths(bottom - (self.scale.position(value) - lowest) / (highest - lowest) * (bottom - TOP))
-        };
+        let points = (width - RIGHT - LEFT) / PIXELS_PER_POINT;
+        let lines: Vec<_> = self.lines.iter().map(|line| line.thinned(points)).collect();
+        let axes = Axes::new((width, height), self.scale, lines.iter().flatten().map(|point| point.1));
+        let (x, y) = (|share| axes.x(share), |value| axes.y(value));
         let x_of_second = |second: u32| x(f64::from(second) / f64::from(self.seconds));
         let time_step = TIME_STEPS
             .into_iter()
@@ -125,16 +173,10 @@ impl Chart {
         let path = |points: &[(f64, f64)]| -> String {
             points.iter().map(|&(share, value)| format!("{},{} ", x(share), y(value))).collect()
         };
+        let label = |second| (x_of_second(second), time_label(second, time_step));
         html! {
-            text x=(LEFT) y="18" font-size="13" font-weight="600" { (self.title) }
-            rect x=(LEFT) y=(TOP) width=(tenths(x_of_second(self.warmup_seconds) - LEFT)) height=(bottom - TOP) fill="#f2f4f7" {}
-            @for &tick in &ticks {
-                line x1=(LEFT) x2=(right) y1=(y(tick)) y2=(y(tick)) stroke="#e4e7ec" {}
-                text x=(LEFT - 6.0) y=(y(tick) + 4.0) text-anchor="end" { (tick as f32) }
-            }
-            @for second in (0..=self.seconds).step_by(time_step as usize) {
-                text x=(x_of_second(second)) y=(bottom + 16.0) text-anchor="middle" { (time_label(second, time_step)) }
-            }
+            rect x=(LEFT) y=(TOP) width=(tenths(x_of_second(self.warmup_seconds) - LEFT)) height=(axes.bottom - TOP) fill="#f2f4f7" {}
+            (axes.draw(&self.title, (0..=self.seconds).step_by(time_step as usize).map(label)))
             // The first strategy is drawn last, so that it lies on top.
             @for (line, points) in self.lines.iter().zip(&lines).rev() {
                 polyline points=(path(points)) fill="none" stroke=(line.colour) stroke-width="1.5"

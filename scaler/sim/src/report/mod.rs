@@ -1,56 +1,23 @@
-//! Results for people: the score table, an SVG plot, and one self-contained page.
+//! Results for people: tables, SVG plots, and one self-contained page.
 
 mod chart;
+mod frontier;
+mod tables;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::{Outcome, Point, Scenario};
 use chart::{Chart, Line, Scale};
+pub use frontier::frontier_plot;
+use tables::percent_inside;
+pub use tables::{SCORE_EXPLAINED, Table, bench_remarks, bench_tables, score_table};
 
-pub const BILL_EXPLAINED: &str = "The bill is core-hours over the least possible, plus 0.1 for each 1% of the time \
-                                  outside the SLO. 1.00 is perfect.";
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
 const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
 const GREY: &str = "#667085";
 const WIDE: (f64, f64) = (960.0, 190.0);
 const SMALL: (f64, f64) = (470.0, 150.0);
 const LEGEND_ROW: f64 = 20.0;
-
-pub struct Table {
-    pub header: Vec<String>,
-    pub rows: Vec<Vec<String>>,
-}
-
-pub fn score_table(outcomes: &[Outcome]) -> Table {
-    let has_sizes = outcomes.iter().any(|outcome| outcome.score.resizes + outcome.score.oom_kills > 0);
-    let columns = if has_sizes { 9 } else { 6 };
-    let row = |Outcome { score, .. }: &Outcome| {
-        [
-            score.strategy.clone(),
-            format!("{:.2}", score.bill),
-            format!("{} s", score.violation_seconds),
-            format!("{:.2}", score.core_hours),
-            format!("{:.2}", score.least_core_hours),
-            score.scale_actions.to_string(),
-            score.resizes.to_string(),
-            format!("{:.0} MiB", score.memory_mib),
-            score.oom_kills.to_string(),
-        ][..columns]
-            .to_vec()
-    };
-    let header = [
-        "Strategy",
-        "Bill",
-        "Outside SLO",
-        "Core-hours",
-        "Least possible",
-        "Scale actions",
-        "Resizes",
-        "Memory",
-        "OOM kills",
-    ];
-    Table { header: header.map(String::from)[..columns].to_vec(), rows: outcomes.iter().map(row).collect() }
-}
 
 /// Such as `6 services, 50m scored, frontend p90 < 250ms`.
 pub fn summary(scenario: &Scenario) -> String {
@@ -87,7 +54,7 @@ pub fn page(scenario: &Scenario, outcomes: &[Outcome]) -> String {
                     thead { tr { @for heading in &table.header { th { (heading) } } } }
                     tbody { @for row in &table.rows { tr { @for cell in row { td { (cell) } } } } }
                 } }
-                p { (BILL_EXPLAINED) " The shaded warm-up is not scored." }
+                p { (SCORE_EXPLAINED) " The shaded warm-up is not scored." }
                 (overview(scenario, outcomes))
                 h2 { "Replicas by service" }
                 (svg((WIDE.0, legend_height(outcomes)), "Legend", legend(outcomes)))
@@ -157,16 +124,17 @@ fn replicas(scenario: &Scenario, outcomes: &[Outcome], service: usize) -> Chart 
 }
 
 fn legend_height(outcomes: &[Outcome]) -> f64 {
-    LEGEND_ROW * outcomes.len().div_ceil(2) as f64 + 10.0
+    LEGEND_ROW * outcomes.len() as f64 + 10.0
 }
 
 fn legend(outcomes: &[Outcome]) -> Markup {
     html! {
         @for (index, (Outcome { score, .. }, colour)) in outcomes.iter().zip(COLOURS.iter().cycle()).enumerate() {
-            @let (x, y) = (chart::LEFT + (index % 2) as f64 * 450.0, LEGEND_ROW * (index / 2 + 1) as f64);
+            @let (x, y) = (chart::LEFT, LEGEND_ROW * (index + 1) as f64);
             rect x=(x) y=(y - 6.0) width="18" height="4" fill=(colour) {}
             text x=(x + 24.0) y=(y) font-size="13" {
-                (format!("{}: bill {:.2}, {} s outside the SLO", score.strategy, score.bill, score.violation_seconds))
+                (percent_inside(score.inside_slo)) " inside the SLO, " (score.failed_requests) " failed, "
+                (format!("{:.2}", score.cores_over_least)) " times the least cores: " (score.strategy)
             }
         }
     }

@@ -33,6 +33,7 @@ pub(crate) use events::Event;
 use file::{Name, ScenarioFile};
 pub use mishaps::{ReportFaults, WriteFaults};
 pub use runtime::{Balancing, Runtime};
+pub(crate) use services::mean_latencies;
 pub use sizes::Sizes;
 pub(crate) use sizes::millicores;
 pub use trace::read_trace;

@@ -197,7 +197,7 @@ fn refuse_cycles(
 }
 
 /// By service, with no queueing. Each round takes in one more tier of callees.
-fn mean_latencies(services: &[Service]) -> Vec<f64> {
+pub(crate) fn mean_latencies(services: &[Service]) -> Vec<f64> {
     let mut latencies = vec![0.0; services.len()];
     for _ in 0..latencies.len().max(50) {
         let latency = |service: &Service| {

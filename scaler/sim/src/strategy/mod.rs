@@ -19,14 +19,13 @@ use std::time::Duration;
 use meshscale_core::size::PerResource;
 use meshscale_core::{Decision, Mode, Settings, Slo};
 
-use crate::world::{Delivery, DeploymentView, Instruments, Resize};
+use crate::scenario::mean_latencies;
+use crate::world::{Counters, Delivery, DeploymentView, Instruments, Resize};
 use crate::{Scenario, Service};
 use papers::Paper;
 pub use spelling::InvalidStrategy;
+pub(crate) use spelling::spelt;
 pub use vertical::Vertical;
-
-/// The utilisations that a tuned rival tries.
-const TARGETS: [f64; 7] = [0.6, 0.5, 0.7, 0.4, 0.8, 0.3, 0.9];
 
 /// What `--strategy` names.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +33,8 @@ pub enum Strategy {
     Exact(Setup),
     /// Whichever of the family's setups has the lowest bill for the scenario.
     Tuned(Family),
+    /// The HPA with a target for each service, chosen to keep the promise with the fewest cores.
+    HpaPerService,
 }
 
 /// An autoscaler with all of its settings.
@@ -49,6 +50,8 @@ pub enum Setup {
     Hpa {
         target: f64,
         hold: Duration,
+        /// Services with a target of their own, named as a strategy spells them.
+        by_service: Vec<(String, f64)>,
     },
     Keda {
         target: f64,
@@ -58,6 +61,9 @@ pub enum Setup {
     Kpa {
         target: f64,
         panic: f64,
+        metric: KpaMetric,
+        /// The count is the highest that was wanted in this time.
+        delay: Duration,
     },
     Paper(Paper),
     Vertical(Vertical),
@@ -78,35 +84,21 @@ pub enum Family {
     Autothrottle,
 }
 
+/// What Knative scales on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KpaMetric {
+    Rate,
+    Concurrency,
+}
+
 impl Strategy {
-    /// The likelier winners come first, so that the others can be abandoned sooner.
-    pub fn candidates(&self) -> Vec<Setup> {
-        let for_each_target =
-            |setups: &dyn Fn(f64) -> [Setup; 2]| TARGETS.into_iter().flat_map(setups).collect();
-        let holds = [60, 300].map(Duration::from_secs);
-        match self {
-            Self::Exact(setup) => vec![setup.clone()],
-            Self::Tuned(Family::Hpa) => {
-                for_each_target(&|target| holds.map(|hold| Setup::Hpa { target, hold }))
-            }
-            Self::Tuned(Family::Keda) => {
-                for_each_target(&|target| holds.map(|hold| Setup::Keda { target, hold, latency: None }))
-            }
-            Self::Tuned(Family::Kpa) => {
-                for_each_target(&|target| [1.1, 2.0].map(|panic| Setup::Kpa { target, panic }))
-            }
-            Self::Tuned(family @ (Family::K8sCpu | Family::K8sCpuFast)) => {
-                let is_fast = *family == Family::K8sCpuFast;
-                TARGETS.map(|target| Setup::Vertical(Vertical::K8sCpu { target, is_fast })).into()
-            }
-            Self::Tuned(Family::Autothrottle) => {
-                let targets = [0.06, 0.1, 0.02, 0.2, 0.0];
-                let pairs = targets.into_iter().flat_map(|heavy| targets.map(|light| (light, heavy)));
-                pairs.map(|(light, heavy)| Setup::Vertical(Vertical::Captains { light, heavy })).collect()
-            }
-            Self::Tuned(Family::Foresight) => {
-                [0.25, 0.15, 0.4, 0.1, 0.7, 0.05, 0.01].map(|budget| Setup::Foresight { budget }).into()
-            }
+    /// Refuses a setting for a service that the scenario does not have.
+    pub fn check(&self, scenario: &Scenario) -> Result<(), String> {
+        let Self::Exact(Setup::Hpa { by_service, .. }) = self else { return Ok(()) };
+        let is_known = |name: &str| scenario.services.iter().any(|service| spelt(&service.name) == name);
+        match by_service.iter().find(|(name, _)| !is_known(name)) {
+            Some((name, _)) => Err(format!("`target.{name}`: {} has no service `{name}`", scenario.name)),
+            None => Ok(()),
         }
     }
 }
@@ -131,14 +123,25 @@ impl Setup {
             Self::Meshscale { strategy, ref settings, resize } => {
                 Box::new(meshscale::Driver::new(scenario, strategy, settings.clone(), resize))
             }
-            Self::Hpa { target, hold } => EachAlone::start(scenario, |_, _| hpa::Hpa::new(target, hold)),
+            Self::Hpa { target, hold, ref by_service } => EachAlone::start(scenario, |_, service| {
+                let own = by_service.iter().find(|(name, _)| *name == spelt(&service.name));
+                hpa::Hpa::new(own.map_or(target, |own| own.1), hold)
+            }),
             Self::Keda { target, hold, latency } => EachAlone::start(scenario, |index, service| {
                 let entry = scenario.entries.iter().find(|entry| entry.service == index);
                 let trigger = entry.zip(latency).map(|(entry, latency)| Slo { latency, ..entry.slo });
                 keda::Keda::new(target * service.capacity(), trigger, hold)
             }),
-            Self::Kpa { target, panic } => {
-                EachAlone::start(scenario, |_, service| kpa::Kpa::new(target * service.capacity(), panic))
+            Self::Kpa { target, panic, metric, delay } => {
+                let latencies = mean_latencies(&scenario.services);
+                EachAlone::start(scenario, |index, service| {
+                    let when_full = match metric {
+                        KpaMetric::Rate => service.capacity(),
+                        // Little's law, for a pod that is fully busy and has no queue.
+                        KpaMetric::Concurrency => service.capacity() * latencies[index],
+                    };
+                    kpa::Kpa::new(metric, target * when_full, panic, delay)
+                })
             }
             Self::Paper(ref paper) => paper.start(scenario),
             Self::Vertical(vertical) => vertical.start(scenario),
@@ -192,16 +195,30 @@ struct Fixed;
 
 impl Autoscaler for Fixed {}
 
-/// Counts a service's arrivals from its pods' totals.
+/// Follows a service's total of one of its pods' counters.
 #[derive(Default)]
-struct Arrivals(Option<BTreeMap<u64, u64>>);
+struct Increase(Option<BTreeMap<u64, f64>>);
+
+impl Increase {
+    /// `None` at the first look.
+    fn since_last_look(
+        &mut self,
+        deployment: &DeploymentView,
+        counter: impl Fn(&Counters) -> f64,
+    ) -> Option<f64> {
+        let latest = || deployment.pods.iter().map(|pod| (pod.serial, counter(&pod.counters)));
+        let earlier = self.0.replace(latest().collect())?;
+        Some(latest().map(|(pod, count)| count - earlier.get(&pod).unwrap_or(&0.0)).sum())
+    }
+}
+
+/// Counts a service's arrivals.
+#[derive(Default)]
+struct Arrivals(Increase);
 
 impl Arrivals {
-    /// `None` at the first look.
     fn since_last_look(&mut self, deployment: &DeploymentView) -> Option<f64> {
-        let latest = || deployment.pods.iter().map(|pod| (pod.serial, pod.counters.arrivals));
-        let earlier = self.0.replace(latest().collect())?;
-        Some(latest().map(|(pod, count)| count - earlier.get(&pod).unwrap_or(&0)).sum::<u64>() as f64)
+        self.0.since_last_look(deployment, |counters| counters.arrivals as f64)
     }
 }
 

@@ -7,13 +7,14 @@ use meshscale_core::size::PerResource;
 use meshscale_core::{Settings, Strategy as CoreStrategy};
 
 use super::papers::{Ladder, Paper, Printed, Signal};
-use super::spelling::{FAMILIES, FORECASTS, SEARCHES, SIGNALS, TRAINING};
-use super::{Family, Setup, Strategy, Vertical};
+use super::spelling::{FAMILIES, FORECASTS, HPA_PER_SERVICE, SEARCHES, SIGNALS, TRAINING};
+use super::{Family, KpaMetric, Setup, Strategy, Vertical};
 
 impl fmt::Display for Strategy {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Exact(setup) => setup.fmt(formatter),
+            Self::HpaPerService => formatter.write_str(HPA_PER_SERVICE),
             Self::Tuned(Family::Foresight) => write!(formatter, "foresight"),
             Self::Tuned(family) => write!(formatter, "{}:tuned", FAMILIES[*family as usize].1),
         }
@@ -39,7 +40,10 @@ impl fmt::Display for Setup {
                     (&settings.microscaler_window, &settings.microscaler_detection_window);
                 write!(formatter, "microscaler:window={},detection={}", seconds(window), seconds(detection))
             }
-            Self::Hpa { target, hold } => write!(formatter, "hpa:target={target},hold={}", seconds(hold)),
+            Self::Hpa { target, hold, by_service } => {
+                write!(formatter, "hpa:target={target},hold={}", seconds(hold))?;
+                by_service.iter().try_for_each(|(name, target)| write!(formatter, ",target.{name}={target}"))
+            }
             Self::Keda { target, hold, latency } => {
                 let latency = latency.map(|latency| format!(",latency={}", seconds(&latency)));
                 write!(
@@ -49,7 +53,11 @@ impl fmt::Display for Setup {
                     latency.unwrap_or_default()
                 )
             }
-            Self::Kpa { target, panic } => write!(formatter, "kpa:target={target},panic={panic}"),
+            Self::Kpa { target, panic, metric, delay } => {
+                let metric = if *metric == KpaMetric::Concurrency { ",metric=concurrency" } else { "" };
+                let delay = (!delay.is_zero()).then(|| format!(",delay={}", seconds(delay)));
+                write!(formatter, "kpa:target={target},panic={panic}{metric}{}", delay.unwrap_or_default())
+            }
             Self::Paper(paper @ (Paper::Local(ladder) | Paper::Global(ladder))) => {
                 let name = if matches!(paper, Paper::Local(_)) { "local" } else { "global" };
                 let Ladder { signal, margin, band, step, season_seconds } = *ladder;

@@ -10,7 +10,7 @@ use meshscale_core::{Settings, Stage, Strategy as CoreStrategy};
 
 use super::hpa::DEFAULT_HOLD;
 use super::papers::{Ladder, Paper, Printed, Search, Signal};
-use super::{Family, Setup, Strategy, Vertical};
+use super::{Family, KpaMetric, Setup, Strategy, Vertical};
 use crate::scenario::parse_duration;
 
 const NAMES: &str = "auto, microscaler, hpa, keda, kpa, fixed, foresight, local, global, printed, threshold, k8s-cpu, \
@@ -20,6 +20,8 @@ pub(super) const SIGNALS: [(Signal, &str); 3] =
 pub(super) const SEARCHES: [(Search, &str); 3] =
     [(Search::Both, "both"), (Search::Bayesian, "bayesian"), (Search::Stepwise, "stepwise")];
 pub(super) const FORECASTS: [(bool, &str); 2] = [(false, "none"), (true, "ridge")];
+const METRICS: [(KpaMetric, &str); 2] = [(KpaMetric::Rate, "rps"), (KpaMetric::Concurrency, "concurrency")];
+pub(super) const HPA_PER_SERVICE: &str = "hpa:per-service";
 pub(super) const FAMILIES: [(Family, &str); 7] = [
     (Family::Hpa, "hpa"),
     (Family::Keda, "keda"),
@@ -56,16 +58,33 @@ impl<'a> Options<'a> {
     }
 
     fn number(&mut self, key: &'static str, range: RangeInclusive<f64>) -> Result<Option<f64>, String> {
-        let parse = |text: &str| {
-            let number = match text.strip_suffix('%') {
-                Some(percent) => percent.parse().map(|percent: f64| percent / 100.0),
-                None => text.parse(),
-            };
-            let refusal =
-                || format!("`{key}` is `{text}`, and must be from {} to {}", range.start(), range.end());
-            number.ok().filter(|number| range.contains(number)).ok_or_else(refusal)
-        };
-        self.take(key).map(parse).transpose()
+        self.take(key).map(|text| parse_number(key, text, range)).transpose()
+    }
+
+    /// Each `target.NAME`.
+    fn targets_by_service(&mut self) -> Result<Vec<(String, f64)>, String> {
+        self.known.push("target.SERVICE");
+        let mut targets: Vec<(String, f64)> = Vec::new();
+        for (key, text) in self.unused.extract_if(.., |pair| pair.0.starts_with("target.")) {
+            let name = &key["target.".len()..];
+            if targets.iter().any(|target| target.0 == name) {
+                return Err(format!("`{key}` is given twice"));
+            }
+            targets.push((name.to_owned(), parse_number(key, text, 0.05..=1.0)?));
+        }
+        Ok(targets)
+    }
+
+    fn kpa(&mut self) -> Result<Setup, String> {
+        let metric = self.choice("metric", &METRICS)?;
+        // Requests that queue count towards concurrency, so it can pass that of a full pod.
+        let highest = if metric == KpaMetric::Concurrency { 10.0 } else { 1.0 };
+        Ok(Setup::Kpa {
+            target: self.number("target", 0.05..=highest)?.unwrap_or(0.7),
+            panic: self.number("panic", 1.1..=10.0)?.unwrap_or(2.0),
+            metric,
+            delay: self.duration("delay", Duration::ZERO)?.unwrap_or_default(),
+        })
     }
 
     fn target(&mut self) -> Result<f64, String> {
@@ -141,6 +160,20 @@ impl<'a> Options<'a> {
     }
 }
 
+fn parse_number(key: &str, text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
+    let number = match text.strip_suffix('%') {
+        Some(percent) => percent.parse().map(|percent: f64| percent / 100.0),
+        None => text.parse(),
+    };
+    let refusal = || format!("`{key}` is `{text}`, and must be from {} to {}", range.start(), range.end());
+    number.ok().filter(|number| range.contains(number)).ok_or_else(refusal)
+}
+
+/// Case and spacing do not matter in a strategy, and so not in the names of services there.
+pub(crate) fn spelt(text: &str) -> String {
+    text.to_lowercase().replace(char::is_whitespace, "")
+}
+
 fn parse_setup(name: &str, options: &str) -> Result<Setup, String> {
     let mut options = Options::new(options)?;
     let mut settings = Settings::default();
@@ -162,16 +195,17 @@ fn parse_setup(name: &str, options: &str) -> Result<Setup, String> {
             }
             Setup::Meshscale { strategy: CoreStrategy::Microscaler, settings, resize: None }
         }
-        "hpa" => Setup::Hpa { target: options.target()?, hold: options.hold()? },
+        "hpa" => Setup::Hpa {
+            target: options.target()?,
+            hold: options.hold()?,
+            by_service: options.targets_by_service()?,
+        },
         "keda" => Setup::Keda {
             target: options.target()?,
             hold: options.hold()?,
             latency: options.duration("latency", Duration::from_millis(1))?,
         },
-        "kpa" => Setup::Kpa {
-            target: options.target()?,
-            panic: options.number("panic", 1.1..=10.0)?.unwrap_or(2.0),
-        },
+        "kpa" => options.kpa()?,
         "foresight" => Setup::Foresight { budget: options.number("budget", 0.01..=100.0)?.unwrap_or(0.25) },
         "local" => Setup::Paper(Paper::Local(options.ladder()?)),
         "global" => Setup::Paper(Paper::Global(options.ladder()?)),
@@ -202,7 +236,10 @@ impl FromStr for Strategy {
     type Err = InvalidStrategy;
 
     fn from_str(text: &str) -> Result<Self, InvalidStrategy> {
-        let text = text.to_lowercase().replace(char::is_whitespace, "");
+        let text = spelt(text);
+        if text == HPA_PER_SERVICE {
+            return Ok(Self::HpaPerService);
+        }
         let (name, options) = text.split_once(':').unwrap_or((&text, ""));
         match (FAMILIES.iter().find(|family| family.1 == name), options) {
             (Some(&(family, _)), "tuned") | (Some(&(family @ Family::Foresight, _)), "") => {
@@ -219,7 +256,7 @@ impl FromStr for Setup {
     fn from_str(text: &str) -> Result<Self, InvalidStrategy> {
         match text.parse()? {
             Strategy::Exact(setup) => Ok(setup),
-            Strategy::Tuned(_) => Err(InvalidStrategy(format!("`{text}` is many runs, and not one"))),
+            _ => Err(InvalidStrategy(format!("`{text}` is many runs, and not one"))),
         }
     }
 }
@@ -249,6 +286,9 @@ mod tests {
             "hpa:target=0.7,hold=300s",
             "keda:target=0.5,hold=60s,latency=0.2s",
             "kpa:target=0.7,panic=1.1",
+            "kpa:target=1.5,panic=2,metric=concurrency,delay=300s",
+            "hpa:target=0.5,hold=60s,target.cart=0.75,target.db.v2=0.4",
+            "hpa:per-service",
             "kpa:tuned",
             "global:signal=mixed,margin=20,band=10,step=90,season=600s",
             "local:signal=reactive,margin=5,band=1,step=90",
@@ -275,6 +315,8 @@ mod tests {
             ("hpa:hold=300", "not a duration"),
             ("hpa:panic=2", "it has target, hold"),
             ("hpa:hold=1s,hold=2s", "given twice"),
+            ("hpa:target.a=0.5,target.a=0.6", "given twice"),
+            ("kpa:target=1.5", "must be from 0.05 to 1"),
             ("auto:resize=disk", "cpu+memory or off"),
             ("autothrottle:light=0.1", "both `light` and `heavy`"),
             ("fixed:target=1", "has no settings"),

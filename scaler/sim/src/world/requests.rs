@@ -156,6 +156,7 @@ impl World<'_> {
                 pod.open -= 1;
                 if visit.origin != Origin::Probe {
                     pod.counters.completions += 1;
+                    pod.counters.ends_less_arrivals += self.now as i64;
                     if self.keeps_latency_buckets {
                         pod.counters.record_latency(self.now - visit.began);
                     }
@@ -266,6 +267,7 @@ impl World<'_> {
         match pod {
             Some(pod) => {
                 self.pods[pod].counters.arrivals += 1;
+                self.pods[pod].counters.ends_less_arrivals -= self.now as i64;
                 if self.scenario.services[service].runtime.balancing == Balancing::Local {
                     *self.pods[pod].open_requests_from(from) += 1;
                     self.visits[id].counted_by = Some(from);

@@ -27,11 +27,19 @@ pub(crate) fn wall_clock(instant: Instant) -> Time {
 pub(crate) struct Counters {
     pub arrivals: u64,
     pub completions: u64,
+    /// The times of completions less those of arrivals, which gives time in the pod without a clock.
+    pub ends_less_arrivals: i64,
     /// Completions in each of [`LATENCY_BUCKETS_MS`].
     pub latencies: [u32; LATENCY_BUCKETS_MS.len()],
 }
 
 impl Counters {
+    /// The time that all requests have spent in the pod by `now`. Its rate is the mean concurrency.
+    pub fn request_seconds(&self, now: Instant) -> f64 {
+        let open = (self.arrivals - self.completions) as i64;
+        (self.ends_less_arrivals + open * now as i64) as f64 / SECOND as f64
+    }
+
     pub(super) fn record_latency(&mut self, latency: Instant) {
         let bucket = LATENCY_BUCKETS_MS.partition_point(|&bound| bound * 1e3 < latency as f64);
         self.latencies[bucket.min(LATENCY_BUCKETS_MS.len() - 1)] += 1;

@@ -13,6 +13,7 @@ mod rivals;
 mod runtimes;
 mod scoring;
 mod traces;
+mod tuning;
 
 use std::path::Path;
 

@@ -26,3 +26,12 @@ fn a_run_of_one_second_or_with_no_load_still_draws() {
         assert!(page.contains("<polyline") && !page.contains("NaN") && !page.contains("inf"), "{page}");
     }
 }
+
+#[test]
+fn a_table_leads_with_the_slo_and_never_rounds_up_to_a_promise() {
+    let mut outcome = run("fixed", &mesh(10, "rps: 1", "a: {work: 1ms}"));
+    (outcome.score.scored_seconds, outcome.score.violation_seconds) = (100_000, 501);
+    let table = report::score_table(&[outcome]);
+    assert_eq!(table.header[1..5], ["Inside SLO", "Failed requests", "Cores", "Changes"]);
+    assert_eq!(table.rows[0][1..5], ["99.49%", "0", "1.00", "0"]);
+}

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use meshscale_sim::{Scenario, Simulation, Strategy, generate};
+use meshscale_sim::{Scenario, generate};
 
-use crate::{assert_near, mesh, parse, run};
+use crate::{assert_near, mesh, run};
 
 #[test]
 fn each_rival_settles_at_its_target_within_its_bounds_and_leaves_a_pinned_service_alone() {
@@ -35,25 +35,25 @@ fn kedas_latency_trigger_buys_replicas_for_a_slow_dependency() {
 }
 
 #[test]
-fn tuning_finds_what_running_every_candidate_to_its_end_finds() {
-    let scenario = parse(&mesh(
-        600,
-        "points: [[200, 100], [230, 400], [400, 400], [420, 100]]",
-        "a: {work: 10ms, replicas: {initial: 3}}",
-    ))
-    .unwrap();
-    for family in ["hpa:tuned", "keda:tuned", "kpa:tuned", "foresight"] {
-        let strategy: Strategy = family.parse().unwrap();
-        let bills = strategy
-            .candidates()
-            .into_iter()
-            .map(|setup| Simulation::new(&scenario, &setup).finish().score.bill);
-        assert_eq!(
-            meshscale_sim::run(&scenario, &strategy).score.bill,
-            bills.fold(f64::INFINITY, f64::min),
-            "{family}"
-        );
-    }
+fn knative_on_concurrency_counts_time_spent_waiting_for_a_dependency() {
+    // 480 rps of 40 ms are 19.2 in hand, against 2 for a pod that is half busy. Then they take 80 ms.
+    let rest = "a: {work: 10ms, cv: 0, workers: 8, delay: 30ms, replicas: 4}
+events: [{at: 200s, service: a, delay: 70ms}]";
+    let replicas = |strategy| {
+        let timeline = run(strategy, &mesh(400, "rps: 480", rest)).timeline;
+        [190, 390].map(|second| timeline[second].replicas[0])
+    };
+    assert_eq!(replicas("kpa:target=0.0625,metric=concurrency"), [10, 20]);
+    assert_eq!(replicas("kpa:target=0.0625"), [10, 10]);
+}
+
+#[test]
+fn a_service_may_have_an_hpa_target_of_its_own() {
+    let rest =
+        "a: {work: 10ms, replicas: 20, calls: [{to: Big Cart}]}\n  Big Cart: {work: 10ms, replicas: 20}";
+    let score = run("hpa:target=0.4,hold=60s,target.Big Cart=0.8", &mesh(300, "rps: 360", rest)).score;
+    let [a, cart] = ["a", "Big Cart"].map(|name| score.services[name].final_replicas);
+    assert!((9..=10).contains(&a) && cart == 5, "{a}, {cart}");
 }
 
 #[test]

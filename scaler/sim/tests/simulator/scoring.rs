@@ -11,6 +11,8 @@ events: [{at: 50s, for: 80s, service: a, delay: 200ms}, {at: 400s, service: a, w
     assert_eq!((score.violation_seconds, score.scale_actions), (30, 0));
     assert_near(score.core_hours, 18.0 / 6.0, 1e-9);
     assert_near(score.least_core_hours, (6.0 + 12.0) / 12.0, 1e-9);
+    assert_near(score.inside_slo, 0.95, 1e-9);
+    assert_near(score.cores_over_least, 2.0, 1e-9);
     assert_near(score.bill, 2.0 + 10.0 * 30.0 / 600.0, 1e-9);
 }
 
@@ -24,6 +26,14 @@ events: [{{at: 0s, service: b, failing: true}}]"
         run("fixed", &mesh(100, "rps: 1000", &rest)).score.violation_seconds
     };
     assert_eq!([0.005, 0.02].map(violations), [0, 100]);
+}
+
+#[test]
+fn failed_requests_are_counted_over_all_entries() {
+    let rest = "a: {work: 1ms}\n  b: {work: 1ms}
+entries: [{slo: {service: b, percentile: 50, latency: 20ms}, load: {rps: 50}}]
+events: [{at: 60s, service: a, failing: true}, {at: 80s, service: b, failing: true}]";
+    assert_near(run("fixed", &mesh(100, "rps: 100", rest)).score.failed_requests as f64, 5_000.0, 0.05);
 }
 
 #[test]

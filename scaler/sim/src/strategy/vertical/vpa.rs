@@ -60,7 +60,7 @@ impl History {
 impl<'a> HpaVpa<'a> {
     /// A VPA with no history changes almost nothing, so one run under the HPA alone stands for its past days.
     pub fn with_history(scenario: &'a Scenario, target: f64, resize: PerResource<bool>) -> Self {
-        let hpa = Setup::Hpa { target, hold: DEFAULT_HOLD };
+        let hpa = Setup::Hpa { target, hold: DEFAULT_HOLD, by_service: Vec::new() };
         let mut vpa = Self {
             scenario,
             hpa: hpa.start(scenario),
