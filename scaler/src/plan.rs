@@ -9,7 +9,7 @@ use meshscale_sim::{Scenario, plan};
 use crate::connection::{block_on, cause};
 use crate::output::{Format, print_json};
 use crate::remote::RemoteArgs;
-use crate::simulate::{load, print_table};
+use crate::simulate::{load, print_loads, print_table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,7 +60,7 @@ pub fn execute(mut args: Args) -> anyhow::Result<()> {
         (plan::Model::Mcl(read(table, |path| plan::read_table(path, args.nodes.is_some()))?), None)
     } else {
         scenario = match &args.file {
-            Some(path) => load(path)?,
+            Some(path) => load(path).inspect(print_loads)?,
             None => block_on(learned_scenario(args.remote, args.entry))
                 .map_err(|error| Error::msg(cause(&error)))?,
         };

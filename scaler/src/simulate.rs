@@ -106,9 +106,16 @@ pub fn write_file(path: &Path, text: &str) -> anyhow::Result<()> {
     std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Checks that the strategies fit the scenarios. The progress bar shows only on a terminal.
+/// On standard error, so that JSON stays clean.
+pub fn print_loads(scenario: &Scenario) {
+    // Nobody may be reading it, and that is no reason to stop.
+    scenario.loads_in_words().try_for_each(|line| writeln!(std::io::stderr(), "{line}")).ok();
+}
+
+/// Checks that the strategies fit the scenarios, and prints their loads. The progress bar shows only on a terminal.
 pub fn prepare(scenarios: &[Scenario], comparison: &Comparison) -> anyhow::Result<ProgressBar> {
     comparison.check(scenarios).map_err(anyhow::Error::msg)?;
+    scenarios.iter().for_each(print_loads);
     let style = ProgressStyle::with_template("{wide_bar} {percent}% simulated, {eta} left")?;
     let bar = ProgressBar::new(comparison.simulated_seconds(scenarios));
     Ok(bar.with_style(style).with_finish(ProgressFinish::AndClear))

@@ -176,6 +176,8 @@ fn any_trace_is_refused_or_gives_finite_rates_in_order() {
         "Report\nDatum;Zeit;Wert\n14.03.2024;10:00;1.234,5\n14.03.2024;10:05;2.000,25\nTotal;;3\n",
         "1710410400000\t5\n1710410460000\t7\n1710410430000\t6\n",
         "date|value\n3/14/2024 10:00 AM|1\n3/14/2024 1:00 PM|2\n",
+        "start,end,pod,count\n0,60,a,600\n0,60,b,300\n60,120,a,900\n",
+        r#"{"data":{"result":[{"metric":{"pod":"a"},"values":[[10,"1"],[25,"2"]]},{"values":[[12,"3"]]}]}}"#,
         "days,load\n1,5\n2,1e3\n",
     ];
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("fuzz.csv");

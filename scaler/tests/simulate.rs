@@ -55,6 +55,27 @@ fn json_is_one_line_for_each_strategy_and_the_files_are_written() {
 }
 
 #[test]
+fn every_run_says_what_it_read_and_keeps_that_out_of_its_json() {
+    let yaml = SMALL.replace("points: [[0, 50], [180, 200]]", "trace: load.csv, peak: 50");
+    let csv = "minutes,Requests per minute\n0,6000\n1,6000\n3,12000\n";
+    let folder = folder("reading", &[("small.yaml", &yaml), ("load.csv", csv)]);
+    for command in ["simulate small.yaml -s fixed", "bench . -s fixed", "plan small.yaml"] {
+        let arguments = command.split(' ').chain(["-o", "json"]);
+        let output = Command::new(env!("CARGO_BIN_EXE_meshscale"))
+            .current_dir(&folder)
+            .args(arguments)
+            .output()
+            .unwrap();
+        serde_json::from_slice::<Value>(&output.stdout).unwrap();
+        assert_eq!(
+            String::from_utf8(output.stderr).unwrap(),
+            "small: load of api: requests per 1m, span 3m, mean 133 rps, peak 200 rps, longest gap 2m. \
+             In the run: mean 33.4 rps, busiest second 50 rps\n"
+        );
+    }
+}
+
+#[test]
 fn a_printed_mesh_runs_as_the_generated_one_does() {
     let yaml = meshscale(Path::new("."), "simulate --mesh 3 --print-scenario").unwrap();
     let folder = folder("printed", &[("generated-3.yaml", &yaml)]);

@@ -31,8 +31,8 @@ mod world;
 use rand::SeedableRng;
 
 pub use scenario::{
-    Balancing, Call, Clients, Distribution, Entry, InvalidScenario, ReportFaults, Runtime, Scenario, Service,
-    Sizes, Step, WriteFaults, limits, read_trace,
+    Balancing, Call, Clients, Distribution, Entry, InvalidScenario, Reading, ReportFaults, Runtime, Scenario,
+    Service, Sizes, Step, WriteFaults, limits, read_trace,
 };
 pub use score::{EntryScore, Point, Score, ServiceScore, Totals};
 pub use simulation::{Outcome, Simulation};

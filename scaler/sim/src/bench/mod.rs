@@ -126,14 +126,13 @@ impl Comparison {
     /// A column for each strategy, and after two or more tuned rivals one for the lowest bill among them in
     /// each scenario. "One setting" and "hindsight" come last, where any keeps the promise.
     pub fn run(&self, scenarios: &[Scenario], progress: Progress) -> Vec<Column> {
-        let (columns, sweeps): (Vec<_>, Vec<_>) = self
+        let (mut columns, sweeps): (Vec<_>, Vec<_>) = self
             .strategies
             .par_iter()
             .with_max_len(1)
             .map(|strategy| self.column(scenarios, strategy, progress))
             .unzip();
         let mut sweeps: Vec<_> = sweeps.into_iter().flatten().collect();
-        let mut columns = columns;
         if let Some((_, hpa)) = sweeps.iter_mut().find(|(family, _)| *family == Family::Hpa) {
             let scores: Vec<_> =
                 hpa.tune_each_service(self.promise, progress).into_iter().map(|it| it.score).collect();

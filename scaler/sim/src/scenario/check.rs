@@ -79,7 +79,7 @@ pub fn time_within(key: &str, written: &Time, range: RangeInclusive<Duration>) -
 }
 
 /// Days stay days, where `humantime` would give months of 30.44 days.
-fn in_words(time: Duration) -> String {
+pub fn in_words(time: Duration) -> String {
     const DAY: u64 = 86_400;
     let rest = Duration::new(time.as_secs() % DAY, time.subsec_nanos());
     match time.as_secs() / DAY {

@@ -3,11 +3,13 @@
 mod changes;
 mod check;
 mod clients;
+mod curve;
 mod demand;
 mod events;
 mod file;
 mod load;
 mod mishaps;
+mod reading;
 mod runtime;
 mod services;
 mod sizes;
@@ -16,6 +18,7 @@ mod written;
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use meshscale_core::policy::Schedule;
@@ -32,6 +35,7 @@ pub(crate) use demand::Demand;
 pub(crate) use events::Event;
 use file::{Name, ScenarioFile};
 pub use mishaps::{ReportFaults, WriteFaults};
+pub use reading::Reading;
 pub use runtime::{Balancing, Runtime};
 pub(crate) use services::mean_latencies;
 pub use sizes::Sizes;
@@ -71,6 +75,8 @@ pub struct Entry {
     pub slo: Slo,
     /// Requests a second, for each second of the run.
     pub rates: Vec<f64>,
+    pub reading: Reading,
+    pub(crate) within_seconds: Option<Arc<curve::WithinSeconds>>,
     pub clients: Clients,
 }
 
@@ -135,6 +141,16 @@ pub struct Step {
 }
 
 impl Entry {
+    /// At a time in seconds. It differs from that second's rate only if the load changes within seconds.
+    pub(crate) fn rate_at(&self, time: f64) -> f64 {
+        self.rates[time as usize] * self.within_seconds.as_ref().map_or(1.0, |within| within.factor(time))
+    }
+
+    /// No rate within that second is higher.
+    pub(crate) fn rate_ceiling(&self, second: usize) -> f64 {
+        self.rates[second] * self.within_seconds.as_ref().map_or(1.0, |within| within.highest_factor(second))
+    }
+
     pub fn peak(&self) -> f64 {
         self.rates.iter().copied().fold(0.0, f64::max)
     }
@@ -177,6 +193,7 @@ impl Scenario {
                 "the file is empty; `meshscale simulate --print-scenario` prints one to start from".into();
             return Err(InvalidScenario::Value { line: 1, cause });
         }
+        written::refuse_empty_keys(yaml)?;
         let file: ScenarioFile =
             serde_saphyr::from_str(yaml).map_err(|error| InvalidScenario::Syntax(error.into()))?;
         let run_seconds = seconds("duration", &file.duration, 1)?;
@@ -260,8 +277,11 @@ impl Scenario {
 
     /// The mesh as written, with no events, under a flat load of `rate` at the first entry.
     pub(crate) fn at_flat_rate(&self, rate: f64, warmup_seconds: u32, seconds: u32) -> Self {
-        let flat =
-            |(entry, share): (&Entry, f64)| Entry { rates: vec![rate * share; seconds as usize], ..*entry };
+        let flat = |(entry, share): (&Entry, f64)| Entry {
+            rates: vec![rate * share; seconds as usize],
+            within_seconds: None,
+            ..*entry
+        };
         Self {
             name: self.name.clone(),
             seconds,
@@ -329,10 +349,15 @@ fn resolve_entries(
         ));
     }
     let resolve = |(index, (slo, load, clients)): (usize, (&file::SloFile, _, _))| {
+        let service = names.find(&slo.service)?;
+        let load::Load { rates, reading, within_seconds } =
+            load::resolve(load, run_seconds, folder, crate::random(file.seed, Stream::Noise(index)))?;
         Ok(Entry {
-            service: names.find(&slo.service)?,
+            service,
             slo: Slo { percentile: slo.percentile.0, latency: positive_wait("latency", &slo.latency)? },
-            rates: load::rates(load, run_seconds, folder, crate::random(file.seed, Stream::Noise(index)))?,
+            rates,
+            reading,
+            within_seconds: within_seconds.map(Arc::new),
             clients: Clients::of(clients)?,
         })
     };

@@ -8,8 +8,10 @@ use std::time::Duration;
 use meshscale_core::policy::cpu_quantity;
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter};
+
+use super::check::{Checked, refuse};
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
@@ -89,6 +91,81 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for CountOrVisitor<T> {
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
         T::deserialize(MapAccessDeserializer::new(map)).map(CountOr::Keys)
+    }
+}
+
+/// YAML reads a key with nothing after it as null, and serde would take that for the default.
+pub fn refuse_empty_keys(yaml: &str) -> Checked<()> {
+    // Reading the scenario itself reports bad syntax, and in better words.
+    match serde_saphyr::from_str(yaml) {
+        Ok(Value::HasEmptyKey(key)) => {
+            Err(refuse(&key, format!("`{}` has no value: give it one, or remove the key", key.value)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Any YAML value, as far as empty keys go.
+enum Value {
+    Null,
+    Whole,
+    HasEmptyKey(Spanned<String>),
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::Whole)
+    }
+}
+
+/// It visits as `Whole`, and keeps the first empty key that it meets.
+impl<'de> Visitor<'de> for Value {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("YAML")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(Self::Null)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_str<E>(self, _: &str) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element()? {
+            if let (Self::Whole, Self::HasEmptyKey(key)) = (&self, item) {
+                self = Self::HasEmptyKey(key);
+            }
+        }
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            if let (Self::Whole, (key, Self::Null) | (_, Self::HasEmptyKey(key))) = (&self, entry) {
+                self = Self::HasEmptyKey(key);
+            }
+        }
+        Ok(self)
     }
 }
 

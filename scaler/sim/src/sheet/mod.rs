@@ -43,23 +43,27 @@ pub(crate) fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
     })
 }
 
+/// A heading's words, in lower case.
+pub(crate) fn words(heading: &str) -> Vec<String> {
+    heading.split(|letter: char| !letter.is_alphabetic()).map(str::to_lowercase).collect()
+}
+
 pub(crate) fn shortened(text: &str) -> String {
     text.chars().take(60).collect::<String>().replace(char::is_control, " ")
 }
 
 /// Reads a column in two ways. It must make sense in only one of them, or come to the same in both.
-pub(crate) fn read_either_way<Way: Copy>(
+pub(crate) fn read_either_way(
     column: &[Cell],
-    ways: [Way; 2],
-    read: impl Fn(&str, Way) -> Option<f64>,
+    ways: [impl Fn(&str) -> Option<f64>; 2],
     what: &str,
     advice: &str,
     finish: impl Fn(Vec<f64>) -> Vec<f64>,
 ) -> Result<Vec<f64>, String> {
-    let read_all = |way| {
-        column.iter().map(|cell| read(&cell.1, way).ok_or(cell)).collect::<Result<Vec<_>, _>>().map(&finish)
-    };
-    match ways.map(read_all) {
+    let readings = ways.map(|read| {
+        column.iter().map(|cell| read(&cell.1).ok_or(cell)).collect::<Result<Vec<_>, _>>().map(&finish)
+    });
+    match readings {
         [Ok(first), Ok(second)] => match (0..first.len()).find(|&index| first[index] != second[index]) {
             Some(index) => Err(format!(
                 "line {}: `{}` can be read in two ways: {advice}",
@@ -83,5 +87,11 @@ pub(crate) fn read_numbers(column: &[Cell], separator: u8, what: &str) -> Result
     let may_use_commas = separator == b';' || column.iter().any(|cell| cell.1.contains(','));
     let marks = [DecimalMark::Point, if may_use_commas { DecimalMark::Comma } else { DecimalMark::Point }];
     let advice = "write numbers with no thousands separator, and a point for decimals between commas";
-    read_either_way(column, marks, cells::number, what, advice, |values| values)
+    read_either_way(
+        column,
+        marks.map(|mark| move |text: &str| cells::number(text, mark)),
+        what,
+        advice,
+        |values| values,
+    )
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use super::{Cell, Row, SAMPLE_ROWS, SEPARATORS, cells, read_numbers, read_text, rows, shortened};
+use super::{Cell, Row, SAMPLE_ROWS, SEPARATORS, cells, read_numbers, read_text, rows, shortened, words};
 use crate::limits;
 
 pub(crate) struct Sheet {
@@ -11,10 +11,6 @@ pub(crate) struct Sheet {
     header: Vec<Vec<String>>,
     rows: Vec<Row>,
     separator: u8,
-}
-
-fn words(heading: &str) -> Vec<String> {
-    heading.split(|letter: char| !letter.is_alphabetic()).map(str::to_lowercase).collect()
 }
 
 fn find(header: &[Vec<String>], names: &[&str]) -> Option<usize> {

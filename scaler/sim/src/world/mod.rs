@@ -168,7 +168,7 @@ impl<'a> World<'a> {
 
     fn begin_arrivals(&mut self) {
         let second = (self.now / SECOND) as usize;
-        self.total_rate = self.scenario.entries.iter().map(|entry| entry.rates[second]).sum();
+        self.total_rate = self.scenario.entries.iter().map(|entry| entry.rate_ceiling(second)).sum();
         self.next_arrival = self.now as f64;
         self.draw_arrival();
     }
@@ -205,8 +205,9 @@ impl<'a> World<'a> {
                     self.fire(timer);
                 }
             } else {
-                let entry = self.draw_entry();
-                self.enter(entry);
+                if let Some(entry) = self.draw_entry() {
+                    self.enter(entry);
+                }
                 self.draw_arrival();
             }
             self.settle();
@@ -238,14 +239,15 @@ impl<'a> World<'a> {
         };
     }
 
-    fn draw_entry(&mut self) -> usize {
-        let second = (self.now / SECOND) as usize;
+    /// Arrivals are drawn at the second's highest rate, so none is made where the rate is lower.
+    fn draw_entry(&mut self) -> Option<usize> {
+        let time = self.now as f64 / SECOND as f64;
         let mut left = self.arrivals.random::<f64>() * self.total_rate;
         let is_drawn = |entry: &crate::Entry| {
-            left -= entry.rates[second];
+            left -= entry.rate_at(time);
             left < 0.0
         };
-        self.scenario.entries.iter().position(is_drawn).unwrap_or(0)
+        self.scenario.entries.iter().position(is_drawn)
     }
 }
 

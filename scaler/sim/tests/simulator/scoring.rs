@@ -77,6 +77,18 @@ fn load_is_read_from_an_offset_at_a_speed_and_scaled_to_its_peak() {
 }
 
 #[test]
+fn a_burst_within_each_second_has_its_requests_and_their_queue() {
+    let run = |load| run("fixed", &mesh(200, load, "a: {work: 10ms, cv: 0.2, replicas: 3}")).score;
+    let bursts = run("points: [[0, 2080], [0.02, 2080], [0.02, 80], [1, 80]], repeat: 1s");
+    assert_near(bursts.entries[0].requests as f64, 200.0 * 120.0, 0.02);
+    assert_near(bursts.least_core_hours * 3_600.0, 200.0 * 2.0, 1e-9);
+    // 42 requests at once are 140 ms of work for three pods.
+    assert!(bursts.entries[0].p99_ms > 120.0 && run("rps: 120").entries[0].p99_ms < 60.0, "{bursts:?}");
+    let slow = "points: [[0, 400], [0.25, 400], [0.25, 0]], repeat: 1500ms, speed: 0.5, from: 100ms";
+    assert_near(run(slow).entries[0].requests as f64, 67.0 * 400.0 * 0.3, 0.04);
+}
+
+#[test]
 fn a_pod_costs_from_the_asking_and_serves_once_it_has_started() {
     let outcome = run(
         "foresight:budget=9",
