@@ -59,6 +59,7 @@ package: filter ## Build the binary, the filter, the chart and an OCI image arch
 test-node: node ## Install the package on a real node, and scale and resize real pods. Needs root
 	$(ON_A_NODE) install::
 	$(ON_A_NODE) resize::
+	$(ON_A_NODE) life::
 
 bench-node: node ## Time recovery from a surge on a real node, beside the real HPA. Needs root
 	$(ON_A_NODE) surge::in_place

@@ -121,7 +121,8 @@ pub enum Pause {
     AllChanges,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Pod {
     pub name: Arc<str>,
     /// The same for pods of one template.
@@ -132,10 +133,12 @@ pub struct Pod {
     /// When it last turned Ready, whatever its state now. Absent if it never has.
     pub ready_since: Option<Time>,
     /// Absent if it cannot be resized in place.
+    #[serde(skip)]
     pub size: Option<Arc<PodSize>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum PodState {
     /// No node has room for it.
     Unschedulable,

@@ -108,6 +108,11 @@ impl<'a> Simulation<'a> {
         self.autoscaler.decisions()
     }
 
+    /// What the core was told of the cluster in the last step.
+    pub fn cluster(&self) -> Option<&meshscale_core::Cluster> {
+        self.autoscaler.cluster()
+    }
+
     /// A service's replica count after the last step.
     pub(crate) fn replicas(&self, service: usize) -> u32 {
         self.world.replicas(service)

@@ -93,6 +93,9 @@ pub struct Detail {
     pub cpu_utilisation: Option<f64>,
     /// Pods with other CPU, or less memory, than they were created with.
     pub resized_pods: usize,
+    /// As the core is told of them.
+    #[serde(default)]
+    pub pods: Vec<meshscale_core::Pod>,
     /// Newest first.
     pub changes: Vec<Change>,
     /// Oldest first.
@@ -196,6 +199,7 @@ pub fn troubles(decision: &Decision) -> impl Iterator<Item = &Finding> {
     };
     decision.findings.iter().filter(move |finding| !is_repeat(finding)).filter(|finding| {
         decision.reason != Reason::NoSlo
+            || **finding == Finding::SloGone
             || matches!(finding, Finding::Size { .. } | Finding::ScaledAboveMax { .. })
                 && decision.advice_only.is_none()
     })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use meshscale_core::{Decision, Mode, Time, WorkloadId};
+use meshscale_core::{Decision, Finding, Mode, Time, WorkloadId};
 use tracing::info;
 
 use super::events::{Events, Severity};
@@ -88,7 +88,7 @@ impl Notices {
         for Decision { workload, findings, advice_only, .. } in opted_in {
             let rival =
                 advice_only.as_ref().filter(|why| matches!(why, meshscale_core::AdviceOnly::Rival { .. }));
-            let findings = findings.iter().filter(|_| advice_only.is_none());
+            let findings = findings.iter().filter(|it| advice_only.is_none() || **it == Finding::SloGone);
             let texts = findings.map(|finding| (kind_of(finding), finding.to_string()));
             for (kind, text) in texts.chain(rival.map(|why| (kind_of(why), format!("only advising: {why}"))))
             {

@@ -145,6 +145,7 @@ impl<'a> Summary<'a> {
             serves: self.slos_upstream(id),
             cpu_utilisation: workload.cores_used.filter(|_| requested > 0.0).map(|used| used / requested),
             resized_pods: workload.pods.iter().filter(|pod| is_resized(pod)).count(),
+            pods: workload.pods.clone(),
             changes: past.iter().flat_map(|past| past.changes.iter().cloned()).collect(),
             samples: past.iter().flat_map(|past| past.samples.iter().copied()).collect(),
         })

@@ -1,6 +1,7 @@
+mod pod_lives;
 mod sizes;
 
-use meshscale_core::{Mode, PodState, Time, Workload, WorkloadId};
+use meshscale_core::{Mode, Time, Workload, WorkloadId};
 use serde_json::{Value, json};
 
 use super::*;
@@ -105,36 +106,6 @@ fn a_pod_cannot_join_a_workload_of_another_namespace() {
     assert_eq!(shop.view().pods[&("other".into(), "cart".into())].workload, None);
 }
 
-#[test]
-fn a_pods_state_follows_its_status() {
-    let ready = |status, at| json!([{"type": "Ready", "status": status, "lastTransitionTime": at}]);
-    let container = |state| json!([{"state": state}]);
-    let (early, late) = ("2026-01-01T00:00:00Z", "2026-01-01T00:09:00Z");
-    let running = container(json!({"running": {"startedAt": early}}));
-    let mut shop = Shop::new();
-    shop.deploy("cart", 1, json!({}));
-    for (status, wanted) in [
-        (
-            json!({"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}),
-            PodState::Unschedulable,
-        ),
-        (json!({"conditions": ready("False", late), "containerStatuses": running}), PodState::Unready),
-        (
-            json!({"initContainerStatuses": container(json!({"waiting": {"reason": "ErrImagePull"}}))}),
-            PodState::Crashing,
-        ),
-        (json!({"conditions": ready("False", early), "containerStatuses": running}), PodState::Starting),
-        (json!({"conditions": ready("True", late)}), PodState::Ready),
-        (json!({"conditions": ready("False", late)}), PodState::Unready),
-    ] {
-        shop.put("Pod/cart", Some("ReplicaSet/cart"), json!({"status": status}));
-        let pod = shop.workload("cart").pods.remove(0);
-        assert_eq!((pod.state, pod.ready_since.is_some()), (wanted, wanted == PodState::Ready), "{status}");
-    }
-    shop.put("Pod/cart", Some("ReplicaSet/cart"), json!({"metadata": {"deletionTimestamp": late}}));
-    assert_eq!(shop.workload("cart").pods[0].state, PodState::Terminating);
-}
-
 fn set_usage(shop: &mut Shop, usage: &[(&str, &str)]) {
     let containers: Vec<_> = usage.iter().map(|(name, cpu)| json!({"name": name, "cpu": cpu})).collect();
     shop.index
@@ -194,6 +165,10 @@ fn a_rollout_shows_in_the_status_or_the_pods_but_plain_scaling_does_not() {
     {
         shop.put("Deployment/cart", None, json!({"spec": {"replicas": 9}, "status": status}));
         assert_eq!(shop.workload("cart").is_rolling_out, wanted);
+    }
+    for spec in [json!({"paused": true}), json!({"updateStrategy": {"type": "OnDelete"}})] {
+        shop.put("Deployment/cart", None, json!({"spec": spec, "status": {"replicas": 3}}));
+        assert!(!shop.workload("cart").is_rolling_out, "{spec}");
     }
     shop.put("ReplicaSet/next", Some("Deployment/cart"), json!({}));
     shop.put("Pod/next", Some("ReplicaSet/next"), json!({}));
@@ -273,4 +248,20 @@ fn a_bad_annotation_keeps_the_last_valid_policy_and_touches_no_other_workload() 
 
     shop.put("Namespace/shop", None, annotated("mode", "of"));
     assert!(shop.workload("web").policy_is_broken);
+}
+
+#[test]
+fn a_namespaces_budget_outlasts_a_bad_edit_but_not_its_removal() {
+    let mut shop = Shop::new();
+    shop.deploy("cart", 1, json!({}));
+    for (namespace, budget) in [
+        (annotated("max-cores", "6"), Some(6.0)),
+        (annotated("max-cores", "8 cores"), Some(6.0)),
+        (annotated("max-core", "8"), Some(6.0)),
+        (annotated("max-cores", "8"), Some(8.0)),
+        (json!({}), None),
+    ] {
+        shop.put("Namespace/shop", None, namespace.clone());
+        assert_eq!(shop.view().cluster.core_budgets.get("shop").copied(), budget, "{namespace}");
+    }
 }

@@ -142,6 +142,8 @@ pub enum Finding {
     RivalWriter {
         name: Option<String>,
     },
+    /// The scaler set its count, and the callers that brought it under an SLO have gone.
+    SloGone,
     /// Someone has scaled it past its ceiling.
     ScaledAboveMax {
         replicas: u32,

@@ -113,6 +113,9 @@ impl Display for Finding {
             Self::UnattainableSlo { slo, best_seconds } => {
                 write!(out, "{slo} cannot be met at any size: the best is about {:.0}ms", best_seconds * 1e3)
             }
+            Self::SloGone => {
+                write!(out, "no SLO reaches it any more, so it stays at the count that it was given")
+            }
             Self::ScaledAboveMax { replicas, max_replicas } => write!(
                 out,
                 "it was scaled by hand to {replicas}, and goes back to its max-replicas of {max_replicas} an hour after that"

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::long_holds::HeldRounds;
 use super::signs::Signs;
 use super::writers::Writers;
-use crate::{Time, Workload};
+use crate::{PodState, Time, Workload};
 
 /// Rounds of complete data that a shrink needs.
 const FULL_WINDOW_ROUNDS: u32 = 30;
@@ -107,7 +107,7 @@ impl Guard {
 
     /// Only figures for every Ready pod lift the hold. With fewer, or none, it stays as it was.
     fn note_unseen_work(&mut self, now: Time, workload: &Workload, signs: &Signs) {
-        let allowance = UNSEEN_SHARE * workload.cores_per_pod * f64::from(signs.serving);
+        let allowance = UNSEEN_SHARE * workload.cores_per_pod * f64::from(workload.count(PodState::Ready));
         let used = workload.cores_used.filter(|_| signs.is_complete);
         let is_busy = used.map(|used| used - self.recent.peak_busy_workers > allowance);
         note(&mut self.unseen_work, now, is_busy == Some(true), LONGEST_METRICS_OUTAGE);

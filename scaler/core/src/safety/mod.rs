@@ -13,7 +13,7 @@ use std::ops::RangeInclusive;
 
 use self::signs::Signs;
 use crate::graph::Node;
-use crate::{Cluster, Finding, Hold, Pause, PodState, Policy, Settings, Time};
+use crate::{AdviceOnly, Cluster, Finding, Hold, Pause, PodState, Policy, Settings, Time};
 
 /// One step buys at most this multiple of the Ready pods, or of those that would carry the load as usual.
 const UNEXPLAINED_GROWTH: f64 = 4.0;
@@ -74,7 +74,10 @@ pub(crate) fn apply(now: Time, settings: &Settings, nodes: &mut [Node], cluster:
 fn add_findings(node: &mut Node, signs: &Signs) {
     let (round, workload, writers) = (&node.round, node.workload, &node.state.guard.writers);
     let some = |state| Some(workload.count(state)).filter(|&pods| pods > 0);
+    // A full window gives its callers time to show, after a start with no checkpoint.
+    let is_left = workload.scaler_set_replicas && node.state.guard.has_full_window();
     let findings = [
+        (is_left && node.advice_only() == Some(AdviceOnly::NotUnderSlo)).then_some(Finding::SloGone),
         (round.silent > 0)
             .then(|| Finding::StaleData { reporting: round.ready - round.silent, ready: round.ready }),
         some(PodState::Unschedulable).map(|pods| Finding::Unschedulable { pods }),

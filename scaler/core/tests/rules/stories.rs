@@ -108,6 +108,30 @@ fn a_scale_up_by_hand_is_a_floor_for_an_hour() {
 }
 
 #[test]
+fn a_scale_up_by_hand_may_be_corrected_and_passes_max_replicas_for_its_hour() {
+    let mut mesh = Mesh::new("shop");
+    mesh.workload(&front()).policy.max_replicas = Some(12);
+    mesh.run(SETTLED).workload(&front()).replicas = 20;
+    mesh.run(600).workload(&front()).replicas = 16;
+    let decision = mesh.run(2_990).decision(&front());
+    let finding = Finding::ScaledAboveMax { replicas: 16, max_replicas: 12 };
+    assert_eq!((decision.target, &decision.findings[..]), (16, &[finding][..]));
+    assert!(mesh.run(20).decision(&front()).replicas <= 12);
+}
+
+#[test]
+fn the_default_ceiling_follows_others_counts_and_never_the_scalers_own() {
+    let mut mesh = Mesh::new("shop");
+    mesh.workload(&front()).scheduled_floor = 1_000;
+    assert_eq!(counts(mesh.run(2)).0, 100);
+    (mesh.engine, mesh.workload(&front()).scaler_set_replicas) = (Engine::new(Settings::default()), true);
+    assert_eq!(counts(mesh.run(2)).0, 100, "it lost its checkpoint");
+    let workload = mesh.workload(&front());
+    (workload.replicas, workload.scaler_set_replicas) = (130, false);
+    assert_eq!(counts(mesh.run(2)).0, 260);
+}
+
+#[test]
 fn a_writer_that_keeps_resetting_the_count_is_named_at_the_third_reset() {
     let mut mesh = Mesh::new("shop");
     mesh.run(SETTLED).workload(&front()).last_writer = Some("argocd".into());

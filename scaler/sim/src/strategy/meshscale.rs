@@ -235,4 +235,8 @@ impl Autoscaler for Driver<'_> {
     fn decisions(&self) -> &[Decision] {
         &self.decisions
     }
+
+    fn cluster(&self) -> Option<&Cluster> {
+        Some(&self.cluster)
+    }
 }

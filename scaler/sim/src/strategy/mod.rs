@@ -174,6 +174,10 @@ pub(crate) trait Autoscaler {
     fn decisions(&self) -> &[Decision] {
         &[]
     }
+
+    fn cluster(&self) -> Option<&meshscale_core::Cluster> {
+        None
+    }
 }
 
 /// Lends a rival to a run in which it trains.

@@ -141,7 +141,9 @@ fn new_pods_that_crash_stop_the_growth_and_are_reported() {
     let crash = "{at: 390s, service: api, crashing: true}";
     let story =
         Story::of(&one_service(900, "points: [[400, 300], [405, 600]]", "replicas: {initial: 4}", crash));
-    assert!(story.most("api", 460..900) <= story.at("api", 460), "{}", story.history());
+    // More pods are tried once in five minutes.
+    assert!(story.most("api", 460..700) <= story.at("api", 460), "{}", story.history());
+    assert!(story.changes("api", 700..900).len() <= 1, "{}", story.history());
     story.assert_says("api", 460..900, |finding| matches!(finding, Finding::Crashing { .. }));
 }
 

@@ -104,6 +104,7 @@ fn remedy(finding: &Finding) -> (FaultKind, &'static str) {
         Finding::RivalWriter { .. } => {
             (FaultKind::RivalWriter, "remove spec.replicas from the manifest that it applies")
         }
+        Finding::SloGone => (FaultKind::NotOptedIn, "give it or a caller an slo, or scale it by hand"),
         Finding::ScaledAboveMax { .. } => {
             (FaultKind::AboveBound, "raise max-replicas to keep these pods, or scale it back")
         }

@@ -4,6 +4,7 @@
 mod install;
 mod istiod;
 mod json;
+mod life;
 mod metrics_api;
 mod node;
 mod pods;

@@ -17,9 +17,6 @@ pub struct Node {
 impl Node {
     pub async fn start() -> Result<Self> {
         let folder = PathBuf::from(std::env::var_os("MESHSCALE_NODE").context("run `make test-node`")?);
-        let image =
-            tools::repository().join(concat!("dist/meshscale-", env!("CARGO_PKG_VERSION"), ".oci.tar"));
-        output_of(Command::new("ctr").args(["--namespace=k8s.io", "images", "import"]).arg(image))?;
         let api_server_flags = [
             "--bind-address=0.0.0.0",
             "--kubelet-preferred-address-types=InternalIP",
@@ -74,6 +71,13 @@ impl Node {
         })
         .await?;
         Ok(Self { cluster, folder, _daemons: daemons })
+    }
+
+    pub fn import_packaged_image(&self) -> Result<()> {
+        let image =
+            tools::repository().join(concat!("dist/meshscale-", env!("CARGO_PKG_VERSION"), ".oci.tar"));
+        output_of(Command::new("ctr").args(["--namespace=k8s.io", "images", "import"]).arg(image))?;
+        Ok(())
     }
 
     /// What the scaler's containers have logged, for a failure's message.

@@ -34,6 +34,7 @@ impl Shop {
     /// The shop starts with only its gateway. A failure's message has the state of the cluster.
     pub async fn run(story: impl AsyncFnOnce(&Self) -> Result<()>) -> Result<()> {
         let shop = Self { node: Node::start().await?, began: Instant::now() };
+        shop.node.import_packaged_image()?;
         install_istio_kinds(&shop.node.cluster).await?;
         let _istiod = istiod::start(&shop.node).await?;
         shop.node.cluster.create_namespace(SHOP).await?;

@@ -98,6 +98,8 @@ async fn doctor_finds_each_planted_fault() -> Result<()> {
     let (peer_port, agent_port) = (free_port()?, free_port()?);
     let flags = [
         "--peer-ip=127.0.0.1",
+        "--microscaler-window=5s",
+        "--hold-warning-after=5s",
         &format!("--peer-port={peer_port}"),
         &format!("--agent-address=127.0.0.1:{agent_port}"),
     ];
