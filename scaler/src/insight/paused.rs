@@ -19,6 +19,8 @@ pub enum PauseSource {
     Namespace,
     Everywhere,
     BrokenWatch,
+    /// The workload's own custom kind, or its owner's, cannot be read.
+    UnreadableKind,
 }
 
 impl Paused {
@@ -28,6 +30,9 @@ impl Paused {
             PauseSource::Namespace => (namespace, "resumed"),
             PauseSource::Everywhere => ("every namespace", "resumed with -A"),
             PauseSource::BrokenWatch => ("every namespace", "a broken watch of the cluster is restored"),
+            PauseSource::UnreadableKind => {
+                (namespace, "a custom kind can be read, for the workloads that it owns")
+            }
         };
         let end = self.until.map_or(end.into(), |until| clock(to_time(until)));
         format!("{what} paused in {place} until {end}.")

@@ -53,7 +53,7 @@ async fn readiness(State(scaler): State<Arc<Scaler>>) -> (StatusCode, &'static s
 }
 
 async fn scrape(State(scaler): State<Arc<Scaler>>) -> impl IntoResponse {
-    let text = metrics::render(&scaler).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    let text = metrics::render(&scaler).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }
 

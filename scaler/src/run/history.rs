@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use meshscale_core::{Cluster, Decision, Reason, Time, WorkloadId};
+use meshscale_core::{Cluster, Decision, Reason, Time, WorkloadId, WriteOutcome};
 
+use super::health::Health;
+use super::writer::EndedWrite;
 use crate::insight::{Change, Origin, Sample, Saving};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(10);
@@ -12,6 +14,8 @@ const MAX_SAMPLES: usize = 256;
 const MAX_CHANGES: usize = 20;
 /// One second's count is too noisy to show.
 const AVERAGED_ROUNDS: usize = 10;
+/// A workload is failing above this share of errors.
+const FAILING_ABOVE: f64 = 0.05;
 /// A write shows in the cluster within this.
 const ECHO: Duration = Duration::from_secs(90);
 /// Advice that wavers is one entry for this long, so that it does not push the others out.
@@ -23,8 +27,9 @@ pub struct History(pub BTreeMap<WorkloadId, Past>);
 #[derive(Default)]
 pub struct Past {
     pub samples: VecDeque<Sample>,
-    pub changes: VecDeque<Change>,
+    changes: VecDeque<Change>,
     pub saving: Option<Saving>,
+    pub health: Health,
     /// Requests and errors in each of the last rounds.
     traffic: VecDeque<[f32; 2]>,
     /// The last round's time, count and target.
@@ -41,6 +46,19 @@ impl History {
             self.0.insert(decision.workload.clone(), past);
         }
     }
+
+    /// Call it before the round's [`Self::record`], so that an altered write is not taken for someone else's.
+    pub fn record_write(&mut self, now: Time, write: EndedWrite) {
+        let EndedWrite { workload, from, outcome, change, fault, .. } = write;
+        let Some(past) = self.0.get_mut(&workload).filter(|_| outcome != WriteOutcome::Superseded) else {
+            return;
+        };
+        if let Some((to, text)) = change.filter(|_| outcome != WriteOutcome::Written) {
+            while past.changes.pop_front_if(|change| is_decided_from(change, from)).is_some() {}
+            past.add_change(Change { at: now, from, to, origin: Origin::Decided, text });
+        }
+        past.health.write = fault;
+    }
 }
 
 impl Past {
@@ -48,6 +66,20 @@ impl Past {
     pub fn rates(&self) -> Option<[f64; 2]> {
         let total = |part: usize| self.traffic.iter().map(|round| f64::from(round[part])).sum::<f64>();
         (!self.traffic.is_empty()).then(|| [0, 1].map(|part| total(part) / self.traffic.len() as f64))
+    }
+
+    pub fn failing(&self) -> Option<String> {
+        let [rate, errors] =
+            self.rates().filter(|[rate, errors]| *errors > (FAILING_ABOVE * rate).max(0.2))?;
+        Some(format!("{:.0}% of its requests fail", 100.0 * errors / rate.max(errors)))
+    }
+
+    /// Newest first, without those that the API server has not let through.
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        let stuck_at = self.last.map(|(_, replicas, _)| replicas).filter(|_| self.health.write.is_some());
+        self.changes
+            .iter()
+            .skip_while(move |change| stuck_at.is_some_and(|from| is_decided_from(change, from)))
     }
 
     fn record(&mut self, now: Time, decision: &Decision, writer: Option<&str>) {
@@ -77,6 +109,9 @@ impl Past {
         }
         if replicas != replicas_then {
             self.forget_unwritten(replicas_then, replicas);
+        }
+        if replicas == target && self.health.write.is_some() {
+            while self.changes.pop_front_if(|change| is_decided_from(change, replicas)).is_some() {}
         }
         if replicas != target && (replicas, target) != (replicas_then, target_then) {
             let origin = if decision.advice_only.is_some() { Origin::Advised } else { Origin::Decided };
@@ -108,7 +143,7 @@ impl Past {
     fn forget_unwritten(&mut self, from: u32, to: u32) {
         let mut is_from_then = true;
         self.changes.retain(|change| {
-            is_from_then &= change.origin == Origin::Decided && change.from == from;
+            is_from_then &= is_decided_from(change, from);
             !is_from_then || change.to == to
         });
     }
@@ -134,6 +169,10 @@ impl Past {
         saving.reserved_core_hours += cores(decision.replicas) * seconds / 3_600.0;
         saving.seconds += seconds;
     }
+}
+
+fn is_decided_from(change: &Change, replicas: u32) -> bool {
+    change.origin == Origin::Decided && change.from == replicas
 }
 
 #[cfg(test)]

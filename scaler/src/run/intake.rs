@@ -75,6 +75,7 @@ pub async fn count(scaler: &Scaler, report: Report, ticket: &Ticket<'_>) -> Opti
             return Some(refuse(scaler, &repeated.into()));
         }
         reply.ignore_paths.clone_from(&workload.policy.ignore_paths);
+        reply.longest_request_seconds = scaler.longest_requests.borrow().get(id).copied().unwrap_or_default();
     }
     drop(slot);
     scaler.counts.reports.fetch_add(1, Ordering::Relaxed);

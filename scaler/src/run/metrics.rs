@@ -6,6 +6,7 @@ use meshscale_core::{Decision, Finding, Workload};
 use prometheus::core::Collector;
 use prometheus::{Gauge, GaugeVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 
+use super::health::Health;
 use super::refusal::Refusal;
 use super::scaler::Scaler;
 use crate::insight::shortfall;
@@ -16,12 +17,13 @@ const LABELS: [&str; 3] = ["workload_namespace", "workload", "kind"];
 type Reading = fn(&Decision, &Workload) -> Option<f64>;
 
 /// One series for each workload that has a value.
-const OF_WORKLOADS: [(&str, &str, Reading); 15] = [
+const OF_WORKLOADS: [(&str, &str, Reading); 16] = [
     ("replicas", "The count in the workload's spec", |it, _| Some(it.replicas.into())),
     ("wanted_replicas", "The count that meshscale sets, or would set", |it, _| Some(it.target.into())),
     ("acting", "1 unless the workload is only advised", |it, _| flag(it.advice_only.is_none())),
     ("pod_cpu_cores", "Cores that one pod reserves", |it, _| Some(it.evidence.cores_per_pod)),
     ("load_requests_per_second", "The load now", |it, _| it.evidence.rate),
+    ("errors_per_second", "Requests that fail now", |it, _| it.evidence.error_rate),
     ("planned_requests_per_second", "The forecast load, with its margin", |it, _| it.evidence.planned_rate),
     ("pod_capacity_requests_per_second", "The learned capacity of a pod", |it, _| {
         it.evidence.capacity_per_pod
@@ -49,12 +51,23 @@ const OF_WORKLOADS: [(&str, &str, Reading); 15] = [
     ("paused", "1 if shrinking or all changes are paused", |_, it| flag(it.pause.is_some())),
 ];
 
+type Sign = fn(&Health) -> bool;
+
+const OF_HEALTH: [(&str, &str, Sign); 2] = [
+    ("scaling_blocked", "1 if its writes are refused or altered, or its pods cannot be created", |it| {
+        it.obstacles().next().is_some()
+    }),
+    ("annotations_removed", "1 if it was in auto and has lost its annotations", |it| {
+        it.removed_annotations.is_some()
+    }),
+];
+
 fn flag(is_so: bool) -> Option<f64> {
     Some(u8::from(is_so).into())
 }
 
 /// Built afresh for each scrape, so that a deleted workload or a lost Lease leaves no series behind.
-pub fn render(scaler: &Scaler) -> prometheus::Result<String> {
+pub async fn render(scaler: &Scaler) -> prometheus::Result<String> {
     let (registry, counts) = (Registry::new_custom(Some("meshscale".into()), None)?, &scaler.counts);
     for (name, help, count) in [
         ("reports_total", "Reports that this replica counted while leading", &counts.reports),
@@ -83,6 +96,11 @@ pub fn render(scaler: &Scaler) -> prometheus::Result<String> {
     for (name, help, value) in [
         ("leader", "1 on the replica that may write", u8::from(is_leader).into()),
         (
+            "checkpoint_failing",
+            "1 if this replica leads and cannot save its checkpoint",
+            u8::from(scaler.checkpoint_failure.borrow().is_some()).into(),
+        ),
+        (
             "round_duration_seconds",
             "How long the last round took",
             counts.last_round_micros.load(Ordering::Relaxed) as f64 / 1e6,
@@ -100,6 +118,15 @@ pub fn render(scaler: &Scaler) -> prometheus::Result<String> {
                 {
                     gauges.with_label_values(&[&id.namespace, &id.name, &id.kind]).set(value);
                 }
+            }
+        }
+        let history = scaler.history.lock().await;
+        for (name, help, sign) in OF_HEALTH {
+            let gauges = registered(&registry, GaugeVec::new(Opts::new(name, help), &LABELS)?)?;
+            for (id, past) in &history.0 {
+                gauges
+                    .with_label_values(&[&id.namespace, &id.name, &id.kind])
+                    .set(u8::from(sign(&past.health)).into());
             }
         }
     }

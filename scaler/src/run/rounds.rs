@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use meshscale_core::{Mode, Pause, Time};
+use meshscale_core::{Decision, Mode, Pause, Time};
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 
 use super::args::Args;
 use super::events::Events;
 use super::intake::REPORT_PATH;
+use super::long_requests;
 use super::notices::Notices;
 use super::resizer::Resizer;
 use super::scaler::Scaler;
-use super::writer::Writer;
+use super::writer::{EndedWrite, Writer};
 use crate::pauses::Pauses;
 use crate::watch::View;
 
@@ -65,8 +66,9 @@ impl Rounds {
 
         let mut engine = scaler.engine.blocking_lock();
         let now = scaler.now();
+        let mut ended = Vec::new();
         let decisions = engine.as_mut().map(|engine| {
-            self.writer.reconcile(now, &mut view, engine);
+            ended = self.writer.reconcile(now, &mut view, engine);
             self.resizer.reconcile(now, &view, engine);
             let decisions = engine.decide(now, &view.cluster);
             self.resizer.write(now, &view, &decisions, engine);
@@ -76,18 +78,27 @@ impl Rounds {
         if let Some(decisions) = &decisions {
             self.writer.write(now, &view, decisions);
             self.notices.tell(now, &view, decisions, &self.events);
+            scaler.removals.blocking_lock().update(now, &view, &self.events);
+            scaler.longest_requests.send_replace(long_requests::limits(decisions));
         }
-        scaler.history.blocking_lock().record(
-            now,
-            &view.cluster,
-            decisions.as_deref().map_or(&[], Vec::as_slice),
-        );
+        remember(now, scaler, &view, decisions.as_deref().map_or(&[], Vec::as_slice), ended);
         scaler.view.send_replace(Some(Arc::new(view)));
         scaler.decisions.send_replace(decisions);
         scaler.admission.forget_rested_pods(now);
         let micros = began.elapsed().as_micros() as u64;
         scaler.counts.last_round_micros.store(micros, Ordering::Relaxed);
         tracing::debug!(micros, "ran a round");
+    }
+}
+
+fn remember(now: Time, scaler: &Scaler, view: &View, decisions: &[Decision], ended: Vec<EndedWrite>) {
+    let (mut history, removals) = (scaler.history.blocking_lock(), scaler.removals.blocking_lock());
+    ended.into_iter().for_each(|write| history.record_write(now, write));
+    history.record(now, &view.cluster, decisions);
+    for (decision, past) in decisions.iter().zip(history.0.values_mut()) {
+        let id = &decision.workload;
+        past.health.update(now, decision, &view.cluster.workloads[id], &view.sources[id]);
+        past.health.removed_annotations = removals.fault_of(id);
     }
 }
 
@@ -102,7 +113,8 @@ fn apply_overrides(now: Time, args: &Args, pauses: &Pauses, view: &mut View) {
         workload.speaks_for_others =
             args.gateways.iter().any(|(namespace, name)| **namespace == *id.namespace && **name == *id.name);
         // A broken watch may hide a new budget, rival or rollout.
-        workload.pause = pauses.of(&id.namespace).max(view.is_stale.then_some(Pause::Shrinking));
+        let is_stale = view.is_stale || view.behind_unreadable_kinds.contains(id);
+        workload.pause = pauses.of(&id.namespace).max(is_stale.then_some(Pause::Shrinking));
     }
 }
 

@@ -1,11 +1,12 @@
 //! What the scaler's tasks share.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use kube::api::ObjectMeta;
 use kube::{Api, Client, Config};
-use meshscale_core::{Decision, Engine, Time};
+use meshscale_core::{Decision, Engine, Time, WorkloadId};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
@@ -15,6 +16,7 @@ use super::history::History;
 use super::leadership::Leadership;
 use super::peers::Peers;
 use super::refusal::Refusals;
+use super::removals::Removals;
 use crate::names::state_metadata;
 use crate::pauses::Pauses;
 use crate::watch::{Index, ValidPolicies, View, to_time};
@@ -40,8 +42,13 @@ pub struct Scaler {
     pub engine: Mutex<Option<Engine>>,
     /// The latest round. `None` unless this replica leads.
     pub decisions: watch::Sender<Option<Arc<Vec<Decision>>>>,
+    /// For the replies to reports: see [`super::long_requests`].
+    pub longest_requests: watch::Sender<BTreeMap<WorkloadId, u32>>,
 
     pub history: Mutex<History>,
+    pub removals: Mutex<Removals>,
+    /// Why this leader's checkpoint is not being saved.
+    pub checkpoint_failure: watch::Sender<Option<String>>,
     pub counts: Counts,
 
     pub peers: Peers,
@@ -79,7 +86,10 @@ impl Scaler {
             engine: Mutex::default(),
             decisions: watch::Sender::default(),
             pauses: watch::Sender::default(),
+            longest_requests: watch::Sender::default(),
             history: Mutex::default(),
+            removals: Mutex::default(),
+            checkpoint_failure: watch::Sender::default(),
             counts: Counts::default(),
             peers: Peers::new(),
             admission: Admission::default(),

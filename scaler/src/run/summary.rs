@@ -2,18 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use meshscale_core::{
-    Decision, Hold, Mode, Pause, Pod, PodState, Reason, Slo, SloStatus, Workload, WorkloadId,
-};
+use meshscale_core::{Decision, Hold, Mode, Pause, Pod, PodState, Reason, Slo, Workload, WorkloadId};
 
 use super::access::Readable;
+use super::health::missed_slo;
 use super::history::{History, Past};
-use crate::insight::{Detail, PauseSource, Paused, Row, State, latency_over, shortfall, troubles};
+use crate::insight::{Detail, PauseSource, Paused, Row, State, shortfall, troubles};
 use crate::pauses::Pauses;
 use crate::watch::View;
-
-/// A workload shows as failing above this share of errors.
-const FAILING_ABOVE: f64 = 0.05;
 
 /// What one caller may see of the latest round.
 pub struct Summary<'a> {
@@ -45,10 +41,13 @@ impl<'a> Summary<'a> {
         let (id, evidence) = (&decision.workload, &decision.evidence);
         let (workload, past) = (self.view.cluster.workloads.get(id)?, self.history.0.get(id));
         let rates = past.and_then(Past::rates);
-        let broken_watch = Paused { scope: Pause::Shrinking, source: PauseSource::BrokenWatch, until: None };
-        let pauses: Vec<_> =
-            self.pauses.on(&id.namespace).chain(self.view.is_stale.then_some(broken_watch)).collect();
-        let (state, trouble) = self.state(workload, decision, rates, !pauses.is_empty());
+        let mut pauses: Vec<_> = self.pauses.on(&id.namespace).collect();
+        if self.view.is_stale || self.view.behind_unreadable_kinds.contains(id) {
+            let source =
+                if self.view.is_stale { PauseSource::BrokenWatch } else { PauseSource::UnreadableKind };
+            pauses.push(Paused { scope: Pause::Shrinking, source, until: None });
+        }
+        let (state, trouble) = self.state(workload, decision, past, !pauses.is_empty());
         let called =
             evidence.callees.iter().filter_map(|callee| self.view.cluster.services.get(&callee.name));
         Some(Row {
@@ -79,23 +78,14 @@ impl<'a> Summary<'a> {
         &self,
         workload: &Workload,
         decision: &Decision,
-        rates: Option<[f64; 2]>,
+        past: Option<&Past>,
         is_paused: bool,
     ) -> (State, Option<String>) {
         let is_wanted = decision.reason != Reason::NoSlo;
-        let missed = decision.evidence.slos.iter().find_map(|SloStatus { slo, observed }| {
-            let observed = observed.filter(|&seconds| seconds > slo.latency.as_secs_f64())?;
-            Some(format!(
-                "p{} is {}, against {:?}",
-                slo.percentile,
-                latency_over(observed, slo.latency),
-                slo.latency
-            ))
-        });
-        let failing = rates.filter(|[rate, errors]| *errors > (FAILING_ABOVE * rate).max(0.2));
-        let failing = failing
-            .map(|[rate, errors]| format!("{:.0}% of its requests fail", 100.0 * errors / rate.max(errors)));
-        let finding = troubles(decision).next().map(ToString::to_string);
+        let (rates, failing) = (past.and_then(Past::rates), past.and_then(Past::failing));
+        let missed = missed_slo(decision);
+        let fault = past.and_then(|past| past.health.faults().next()).map(|fault| fault.cause.clone());
+        let finding = fault.or_else(|| troubles(decision).next().map(ToString::to_string));
         let with_cause = |text: String| finding.iter().fold(text, |text, cause| format!("{text}; {cause}"));
         let is_expected = (!workload.policy.slos.is_empty() || is_wanted) && decision.replicas > 0;
         let is_acting = workload.policy.mode == Mode::Auto && decision.advice_only.is_none();
@@ -146,7 +136,7 @@ impl<'a> Summary<'a> {
             cpu_utilisation: workload.cores_used.filter(|_| requested > 0.0).map(|used| used / requested),
             resized_pods: workload.pods.iter().filter(|pod| is_resized(pod)).count(),
             pods: workload.pods.clone(),
-            changes: past.iter().flat_map(|past| past.changes.iter().cloned()).collect(),
+            changes: past.iter().flat_map(|past| past.changes().cloned()).collect(),
             samples: past.iter().flat_map(|past| past.samples.iter().copied()).collect(),
         })
     }

@@ -42,6 +42,7 @@ pub async fn run(scaler: Arc<Scaler>, mut stopping: watch::Receiver<bool>) {
         {
             save(&scaler, store, engine.checkpoint(), LAST_SAVE_TIMEOUT).await;
         }
+        scaler.checkpoint_failure.send_replace(None);
     }
 }
 
@@ -51,10 +52,13 @@ async fn lead(scaler: &Arc<Scaler>, store: &mut Option<Store>) {
         match within(limit, Store::open(scaler.clone())).await {
             Ok((opened, snapshot)) => {
                 start_engine(scaler, snapshot).await;
+                scaler.checkpoint_failure.send_replace(None);
                 break store.insert(opened);
             }
             Err(error) => {
-                warn!(cause = cause(&error), "cannot read the checkpoint; going on without it for now")
+                warn!(cause = cause(&error), "cannot read the checkpoint; going on without it for now");
+                let failure = format!("it cannot read the checkpoint, so it saves none: {}", cause(&error));
+                scaler.checkpoint_failure.send_replace(Some(failure));
             }
         }
         start_engine(scaler, None).await;
@@ -72,7 +76,7 @@ async fn lead(scaler: &Arc<Scaler>, store: &mut Option<Store>) {
 
 async fn start_engine(scaler: &Scaler, snapshot: Option<Snapshot>) {
     let settings = scaler.args.settings();
-    let Some(Snapshot { engine, valid_policies, originals }) = snapshot else {
+    let Some(Snapshot { engine, valid_policies, originals, removals }) = snapshot else {
         scaler.engine.lock().await.get_or_insert_with(|| Engine::new(settings));
         return;
     };
@@ -83,13 +87,18 @@ async fn start_engine(scaler: &Scaler, snapshot: Option<Snapshot>) {
     }
     drop(known);
     scaler.index.lock().await.originals.restore(originals);
+    *scaler.removals.lock().await = removals;
     *scaler.engine.lock().await = Some(Engine::restore(settings, engine));
 }
 
 async fn save(scaler: &Scaler, store: &mut Store, engine: meshscale_core::Checkpoint, limit: Duration) {
     let originals = scaler.index.lock().await.originals.clone();
-    let snapshot = Snapshot { engine, valid_policies: scaler.valid_policies.lock().await.clone(), originals };
-    if let Err(error) = within(limit, store.save(snapshot)).await {
-        warn!(cause = cause(&error), "cannot save the checkpoint");
-    }
+    let valid_policies = scaler.valid_policies.lock().await.clone();
+    let removals = scaler.removals.lock().await.clone();
+    let saved = within(limit, store.save(Snapshot { engine, valid_policies, originals, removals })).await;
+    let failure = saved.err().map(|error| cause(&error));
+    failure.iter().for_each(|cause| warn!(cause, "cannot save the checkpoint"));
+    scaler
+        .checkpoint_failure
+        .send_replace(failure.map(|cause| format!("it cannot save the checkpoint: {cause}")));
 }

@@ -3,30 +3,37 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anyhow::Context;
-use k8s_openapi::api::autoscaling::v1::ScaleSpec;
 use kube::Api;
-use kube::api::{DynamicObject, PostParams};
 use meshscale_core::{Decision, Engine, Time, WorkloadId, WriteOutcome, Writes};
 use tokio::task::JoinSet;
 
+use super::checkup::Advice;
 use super::events::{Events, Severity};
+use super::scale::{Stored, set_replicas};
 use super::scaler::Scaler;
-use crate::connection::{cause, status_code, within};
-use crate::names::FIELD_MANAGER;
-use crate::watch::{Source, View, replicas};
+use crate::connection::{cause, within};
+use crate::insight::FaultKind;
+use crate::watch::{Source, View};
 
 const MAX_GROWING_AT_ONCE: usize = 256;
 /// Shrinking can wait, so it never takes the places that growing needs.
 const MAX_SHRINKING_AT_ONCE: usize = 32;
-/// A controller's status updates also change the resource version.
-const TRIES_ON_CONFLICT: usize = 4;
+
+pub struct EndedWrite {
+    pub workload: WorkloadId,
+    began: Time,
+    pub from: u32,
+    pub outcome: WriteOutcome,
+    /// The new count, and the words for the change, if there was one.
+    pub change: Option<(u32, String)>,
+    /// Why the count is not the one that was asked for.
+    pub fault: Option<Advice>,
+}
 
 pub struct Writer {
     scaler: Arc<Scaler>,
     events: Events,
-    /// Each gives its workload, and when it began.
-    tasks: JoinSet<(WorkloadId, Time, WriteOutcome)>,
+    tasks: JoinSet<EndedWrite>,
     writes: Writes,
 }
 
@@ -36,11 +43,13 @@ impl Writer {
     }
 
     /// Tells the engine how the writes that have ended went, and has the view show those that landed.
-    pub fn reconcile(&mut self, now: Time, view: &mut View, engine: &mut Engine) {
-        while let Some(Ok((id, began, outcome))) = self.tasks.try_join_next() {
-            self.writes.end(now, engine, &id, began, outcome);
+    pub fn reconcile(&mut self, now: Time, view: &mut View, engine: &mut Engine) -> Vec<EndedWrite> {
+        let ended: Vec<_> = std::iter::from_fn(|| self.tasks.try_join_next()).flatten().collect();
+        for write in &ended {
+            self.writes.end(now, engine, &write.workload, write.began, write.outcome);
         }
         self.writes.reconcile(now, engine, &mut view.cluster);
+        ended
     }
 
     pub fn write(&mut self, now: Time, view: &View, decisions: &[Decision]) {
@@ -61,28 +70,18 @@ impl Writer {
         let api = Api::namespaced_with(scaler.client.clone(), &id.namespace, &*source.resource);
         let object = source.reference(id);
         self.tasks.spawn(async move {
-            let outcome = within(Writes::TIMEOUT, set_replicas(&scaler, &api, &decision, &object.uid)).await;
-            scaler
-                .counts
-                .writes
-                .fetch_add(matches!(outcome, Ok(WriteOutcome::Written)).into(), Ordering::Relaxed);
-            scaler.counts.failed_writes.fetch_add(outcome.is_err().into(), Ordering::Relaxed);
-            match &outcome {
-                Ok(WriteOutcome::Written) => {
-                    events.publish(object, Severity::Normal, "Scaled", &decision.to_string())
+            let answer = within(Writes::TIMEOUT, set_replicas(&scaler, &api, &decision, &object.uid)).await;
+            let write = EndedWrite::of(now, &decision, answer);
+            if let Some((_, text)) = &write.change {
+                scaler.counts.writes.fetch_add(1, Ordering::Relaxed);
+                events.publish(object, Severity::Normal, "Scaled", text);
+            } else if let Some(fault) = &write.fault {
+                scaler.counts.failed_writes.fetch_add(1, Ordering::Relaxed);
+                if (failures + 1).is_power_of_two() {
+                    events.publish(object, Severity::Warning, "FailedScale", &fault.cause);
                 }
-                Err(error) if (failures + 1).is_power_of_two() => {
-                    let text = format!(
-                        "cannot scale from {} to {}: {}",
-                        decision.replicas,
-                        decision.target,
-                        cause(error)
-                    );
-                    events.publish(object, Severity::Warning, "FailedScale", &text);
-                }
-                _ => {}
             }
-            (decision.workload, now, outcome.unwrap_or(WriteOutcome::Failed))
+            write
         });
     }
 
@@ -92,26 +91,31 @@ impl Writer {
     }
 }
 
-/// A compare-and-swap, so that it undoes neither a change by hand nor a later leader's.
-async fn set_replicas(
-    scaler: &Scaler,
-    api: &Api<DynamicObject>,
-    decision: &Decision,
-    uid: &Option<String>,
-) -> anyhow::Result<WriteOutcome> {
-    let name = &decision.workload.name;
-    let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
-    for _ in 0..TRIES_ON_CONFLICT {
-        let mut scale = api.get_scale(name).await?;
-        if replicas(&scale) != decision.replicas || scale.metadata.uid != *uid {
-            return Ok(WriteOutcome::Superseded);
-        }
-        scale.spec = Some(ScaleSpec { replicas: Some(decision.target.try_into()?) });
-        let time_left = scaler.leadership().time_to_write().context("the Lease has run out")?;
-        match within(time_left, api.replace_scale(name, &params, &scale)).await {
-            Err(error) if status_code(&error) == Some(409) => {}
-            written => return written.map(|_| WriteOutcome::Written),
+impl EndedWrite {
+    fn of(began: Time, decision: &Decision, answer: anyhow::Result<Option<Stored>>) -> Self {
+        let (workload, from, target) = (decision.workload.clone(), decision.replicas, decision.target);
+        let ended = |outcome, change, fault| Self { workload, began, from, outcome, change, fault };
+        let cannot = |kind, from, why: &str| {
+            let fix = "allow that count in the admission policy or webhook, or set min-replicas and max-replicas to what it allows";
+            Some(Advice::new(kind, &format!("cannot scale from {from} to {target}: {why}"), fix))
+        };
+        match answer {
+            Err(error) => {
+                ended(WriteOutcome::Failed, None, cannot(FaultKind::WriteRefused, from, &cause(&error)))
+            }
+            Ok(None) => ended(WriteOutcome::Superseded, None, None),
+            Ok(Some(Stored { replicas, .. })) if replicas == target => {
+                ended(WriteOutcome::Written, Some((target, decision.to_string())), None)
+            }
+            Ok(Some(Stored { replicas, refusal })) => {
+                let (kind, why) = match refusal {
+                    Some(refusal) => (FaultKind::WriteRefused, refusal),
+                    None => (FaultKind::WriteAltered, format!("admission changed the count to {replicas}")),
+                };
+                let text = format!("Scaling from {from} to {replicas}, and not to {target}: {why}");
+                let change = (replicas != from).then_some((replicas, text));
+                ended(WriteOutcome::Altered(replicas), change, cannot(kind, replicas, &why))
+            }
         }
     }
-    Ok(WriteOutcome::Superseded)
 }

@@ -38,7 +38,7 @@ pub struct Follower {
 impl Follower {
     pub async fn run(self) {
         let plural = &self.kind.resource.plural;
-        let mut delay = Duration::ZERO;
+        let (mut delay, mut has_listed) = (Duration::ZERO, false);
         loop {
             let Err(error) = (match &self.only {
                 Some(name) => self.poll(name).await,
@@ -50,14 +50,21 @@ impl Follower {
             let table = &mut index.tables[self.table];
             let (before, code) = (table.state, status_code(&error));
             table.refusal = (code == Some(403)).then(|| cause(&error));
-            table.state = match (before, code) {
-                (_, Some(404)) | (TableState::Unlisted | TableState::Absent, _) if self.kind.is_optional => {
+            has_listed |= before == TableState::Current;
+            let is_absent =
+                code == Some(404) || code == Some(403) && !has_listed || before == TableState::Absent;
+            table.state = match before {
+                _ if self.kind.is_optional && is_absent => {
                     table.objects.clear();
-                    if matches!(code, Some(403 | 404)) { TableState::Absent } else { before }
+                    TableState::Absent
                 }
-                (TableState::Unlisted, _) => before,
+                // Anyone's custom kind can break, so decisions wait only for the built-in ones.
+                TableState::Unlisted if !self.kind.is_optional => before,
+                _ if self.kind.is_discovered => TableState::Unreadable,
                 _ => TableState::Stale,
             };
+            let is_fault = table.state != TableState::Absent && !matches!(code, Some(403 | 410));
+            table.failure = is_fault.then(|| cause(&error));
             delay = match (before, table.state) {
                 (_, TableState::Absent) => ABSENT_RETRY_DELAY,
                 (TableState::Current, _) => Duration::from_millis(250),
@@ -79,8 +86,17 @@ impl Follower {
     async fn watch(&self) -> anyhow::Result<()> {
         let mut events =
             pin!(watcher::watcher(self.api.clone(), watcher::Config::default().page_size(PAGE_SIZE)));
-        let mut listed = BTreeMap::new();
-        while let Some(event) = events.try_next().await? {
+        let (mut listed, mut is_listing) = (BTreeMap::new(), true);
+        loop {
+            // A conversion webhook that does not answer keeps a list waiting.
+            let is_timed = is_listing && self.kind.is_optional;
+            let next = if is_timed {
+                within(CALL_TIMEOUT, events.try_next()).await?
+            } else {
+                events.try_next().await?
+            };
+            let Some(event) = next else { return Ok(()) };
+            is_listing = matches!(event, Event::Init | Event::InitApply(_));
             match event {
                 Event::Init => listed.clear(),
                 Event::InitApply(object) => listed.extend([(key(&object), self.trim(object).await?)]),
@@ -92,7 +108,6 @@ impl Follower {
                 Event::Delete(object) => self.index.lock().await.tables[self.table].set(key(&object), None),
             }
         }
-        Ok(())
     }
 
     async fn poll(&self, name: &str) -> anyhow::Result<()> {
@@ -107,7 +122,7 @@ impl Follower {
         let table = &mut self.index.lock().await.tables[self.table];
         table.objects.retain(|key, _| objects.contains_key(key));
         objects.into_iter().for_each(|(key, object)| table.set(key, object));
-        (table.state, table.refusal) = (TableState::Current, None);
+        (table.state, table.refusal, table.failure) = (TableState::Current, None, None);
     }
 
     async fn trim(&self, object: DynamicObject) -> anyhow::Result<Option<Object>> {
@@ -119,6 +134,7 @@ impl Follower {
             let api = Api::<DynamicObject>::namespaced_with(client, &namespace, &self.kind.resource);
             match within(CALL_TIMEOUT, api.get_scale(&name)).await {
                 Ok(scale) => scalable.replicas = replicas(&scale),
+                Err(error) if cause(&error).contains("conversion webhook") => return Err(error),
                 // It is gone, or lacks the field.
                 Err(error) if matches!(status_code(&error), Some(404 | 500)) => return Ok(None),
                 Err(error) => return Err(error),

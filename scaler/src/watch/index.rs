@@ -1,10 +1,10 @@
 //! The watched objects, one table for each watch.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use kube::api::{ApiResource, DynamicObject};
-use meshscale_core::Time;
+use meshscale_core::{Time, WorkloadId};
 
 use super::cores::Cores;
 use super::kind::Kind;
@@ -35,6 +35,8 @@ pub struct Table {
     pub state: TableState,
     /// Why RBAC last refused it, until it is read again.
     pub refusal: Option<String>,
+    /// Why else it could not be read, until it is.
+    pub failure: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub enum TableState {
     Current,
     /// Its watch broke, so it may have missed changes.
     Stale,
+    /// The same, for a discovered kind.
+    Unreadable,
     /// An optional kind that is not installed, or that RBAC hides.
     Absent,
 }
@@ -61,13 +65,30 @@ impl Index {
         Sizing::of(pod, |owner| self.resized_owners.contains(owner))
     }
 
-    /// Every kind has been read once, so no rival or budget can have been overlooked.
+    /// Every built-in kind has been read once, and every optional one has been tried.
     pub fn is_complete(&self) -> bool {
         self.has_discovered && !self.has(TableState::Unlisted)
     }
 
     pub fn has(&self, state: TableState) -> bool {
         self.tables.iter().any(|table| table.state == state)
+    }
+
+    /// The objects that are of an unreadable kind, or whose owner is.
+    pub fn behind_unreadable_kinds(&self) -> BTreeSet<WorkloadId> {
+        let unreadable = self.tables.iter().filter(|table| table.state == TableState::Unreadable);
+        let kinds: Vec<_> = unreadable.map(|table| &table.resource.kind).collect();
+        let behind = self.objects().filter(|(resource, _, object)| {
+            matches!(object, Object::Scalable(scalable) if kinds.contains(&&resource.kind)
+                || scalable.owner.as_ref().is_some_and(|owner| kinds.contains(&&owner.kind)))
+        });
+        behind
+            .map(|(resource, (namespace, name), _)| WorkloadId {
+                namespace: namespace.clone(),
+                name: name.clone(),
+                kind: resource.kind.as_str().into(),
+            })
+            .collect()
     }
 
     pub fn objects(&self) -> impl Iterator<Item = (&Arc<ApiResource>, &Key, &Object)> {
@@ -79,7 +100,7 @@ impl Index {
 
 impl Table {
     pub fn new(resource: Arc<ApiResource>, state: TableState) -> Self {
-        Self { resource, objects: BTreeMap::new(), state, refusal: None }
+        Self { resource, objects: BTreeMap::new(), state, refusal: None, failure: None }
     }
 
     /// `None` removes the object.

@@ -14,12 +14,14 @@ pub struct Kind {
     pub trim: Trim,
     /// The cluster may lack it, and RBAC may hide it.
     pub is_optional: bool,
+    /// It was found as an owner, so it bears only on the workloads that are of it or that it owns.
+    pub is_discovered: bool,
 }
 
 impl Kind {
     pub fn new(group: &str, version: &str, kind: &str, trim: Trim) -> Self {
         let resource = Arc::new(ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)));
-        Self { resource, trim, is_optional: group.contains('.') }
+        Self { resource, trim, is_optional: group.contains('.'), is_discovered: false }
     }
 
     pub fn known() -> [Self; 12] {

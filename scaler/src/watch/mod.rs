@@ -39,7 +39,7 @@ pub use self::objects::Apply;
 use self::objects::Object;
 pub use self::originals::Originals;
 pub use self::sizing::Sizing;
-pub use self::view::{Source, ValidPolicies, View};
+pub use self::view::{Annotated, Source, ValidPolicies, View};
 use crate::connection::{cause, within};
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
@@ -108,7 +108,12 @@ impl Watches {
                     info!(kind = resource.kind, "found a kind with a scale subresource");
                     // Another version of the same kind may be further down the list.
                     return self
-                        .start(Kind { resource: resource.into(), trim: objects::scalable, is_optional: true })
+                        .start(Kind {
+                            resource: resource.into(),
+                            trim: objects::scalable,
+                            is_optional: true,
+                            is_discovered: true,
+                        })
                         .await;
                 }
                 Ok(None) => {}

@@ -10,7 +10,9 @@ use serde_json::Value;
 
 use super::budget::Budget;
 use super::cores::Cores;
-use super::fields::{Labels, Owner, controller, count, items, labels, pairs, running_containers, to_time};
+use super::fields::{
+    Labels, Owner, condition, controller, count, items, labels, pairs, running_containers, to_time,
+};
 use super::limit_range;
 use super::pod_life::PodLife;
 use super::sizing::Sizing;
@@ -59,6 +61,8 @@ pub struct Scalable {
     /// It has outdated pods, and its controller is free to replace them.
     pub is_replacing_pods: bool,
     pub last_writer: Option<String>,
+    /// Why its controller cannot create pods.
+    pub pod_refusal: Option<String>,
     pub scaler_set_replicas: bool,
     /// How a manifest that sets its replicas was applied, if one was.
     pub replicas_applied: Option<Apply>,
@@ -146,7 +150,10 @@ pub fn scalable(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<O
         || spec["updateStrategy"]["type"] == "OnDelete"
         || count(&spec["updateStrategy"]["rollingUpdate"]["partition"]) > Some(0);
     let client_side = last_applied.and_then(|it| count(&it["spec"]["replicas"])).map(|_| Apply::ClientSide);
+    let failure = condition(status, "ReplicaFailure");
+    let is_refused = failure["status"] == "True" && failure["reason"] == "FailedCreate";
     Some(Object::Scalable(Box::new(Scalable {
+        pod_refusal: failure["message"].as_str().filter(|_| is_refused).map(String::from),
         replicas_applied: writers.clone().any(is_applier).then_some(Apply::ServerSide).or(client_side),
         owner: controller(&metadata),
         generation: metadata.generation.unwrap_or_default(),

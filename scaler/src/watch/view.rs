@@ -33,6 +33,8 @@ pub struct View {
     pub namespace_problems: BTreeMap<Arc<str>, Vec<Problem>>,
     /// Some watch is broken.
     pub is_stale: bool,
+    /// Those whose own custom kind, or whose owner's, cannot be read.
+    pub behind_unreadable_kinds: BTreeSet<WorkloadId>,
 }
 
 /// The object behind a workload.
@@ -46,6 +48,15 @@ pub struct Source {
     /// Those of an HPA that targets it.
     pub rival_bounds: Option<(u32, u32)>,
     pub replicas_applied: Option<objects::Apply>,
+    pub pod_refusal: Option<String>,
+    pub annotated: Annotated,
+}
+
+/// Whether each has any of meshscale's annotations.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub struct Annotated {
+    pub workload: bool,
+    pub namespace: bool,
 }
 
 pub struct PodIdentity {
@@ -109,6 +120,7 @@ impl Index {
 impl View {
     fn of(index: &Index, valid: &mut ValidPolicies) -> Self {
         let mut view = Self { is_stale: index.has(TableState::Stale), ..Self::default() };
+        view.behind_unreadable_kinds = index.behind_unreadable_kinds();
         let namespaces = view.add_namespaces(index);
         let members = view.add_pods(index);
         valid.retain(|id, _| members.contains_key(id));
@@ -146,6 +158,11 @@ impl View {
                 has_proxy: members.pods.iter().any(|(_, pod)| pod.has_proxy),
                 rival_bounds: None,
                 replicas_applied: object.replicas_applied,
+                pod_refusal: object.pod_refusal.clone(),
+                annotated: Annotated {
+                    workload: object.annotations != Annotations::default(),
+                    namespace: **namespace != Annotations::default(),
+                },
             };
             view.cluster.workloads.insert(id.clone(), workload);
             view.sources.insert(id.clone(), source);

@@ -77,13 +77,20 @@ impl Store {
     }
 
     pub async fn save(&mut self, snapshot: Snapshot) -> anyhow::Result<()> {
-        let bytes = spawn_blocking(move || snapshot.to_bytes()).await??;
+        let (snapshot, bytes) = fit(snapshot, MAX_PARTS).await?;
+        match self.write(&bytes).await {
+            // A quota may forbid more ConfigMaps, and the head alone can still keep what matters most.
+            Err(error) if bytes.len() > PART_BYTES && status_code(&error) == Some(403) => {
+                let Ok((_, bytes)) = fit(snapshot, 1).await else { return Err(error) };
+                self.write(&bytes).await?;
+                Err(error.context("only what fits in one ConfigMap was saved"))
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
         let parts = bytes.len().div_ceil(PART_BYTES);
-        anyhow::ensure!(
-            parts <= MAX_PARTS,
-            "it has {} bytes; split the mesh over several scalers",
-            bytes.len()
-        );
         // The last save may have landed though it timed out, so the head is read again.
         let current = self.api.get_opt(&self.name(self.head, 0)).await?;
         let head = Head { parts, uses_b: !current.as_ref().and_then(Head::of).unwrap_or_default().uses_b };
@@ -135,6 +142,17 @@ impl Store {
         let suffix = if part == 0 { String::new() } else { format!("-{}{part}", head.set()) };
         format!("{}-checkpoint{suffix}", self.scaler.args.name)
     }
+}
+
+async fn fit(mut snapshot: Snapshot, parts: usize) -> anyhow::Result<(Snapshot, Vec<u8>)> {
+    spawn_blocking(move || {
+        let (bytes, given_up) = snapshot.fit_in(parts * PART_BYTES)?;
+        if let Some(part) = given_up {
+            warn!(up_to = ?part, "thinned the checkpoint to fit; to keep it all, split the mesh over several scalers");
+        }
+        Ok((snapshot, bytes))
+    })
+    .await?
 }
 
 impl Head {

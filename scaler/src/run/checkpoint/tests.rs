@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use meshscale_core::policy::parse_slos;
 use meshscale_core::{
-    Cluster, Decision, Engine, Mode, Pod, PodState, Policy, Settings, Time, Workload, WorkloadId,
+    Cluster, Decision, Engine, Expendable, Mode, Pod, PodState, Policy, Settings, Time, Workload, WorkloadId,
 };
 use meshscale_report::{LocalGauges, OpenRequest, Outcome, Recorder, Report};
 use rand::{RngExt, SeedableRng};
@@ -120,9 +120,14 @@ fn assert_resumes_as_if_never_stopped(bytes: &[u8]) {
 fn a_checkpoint_restores_to_the_same_decisions() {
     let (story, engine) = Story::until_the_restart();
     let valid_policies = [(Story::id(), story.cluster.workloads[&Story::id()].policy.clone())].into();
-    let bytes = Snapshot { engine: engine.checkpoint(), valid_policies, originals: Default::default() }
-        .to_bytes()
-        .unwrap();
+    let bytes = Snapshot {
+        engine: engine.checkpoint(),
+        valid_policies,
+        originals: Default::default(),
+        removals: Default::default(),
+    }
+    .to_bytes()
+    .unwrap();
     if let Some(path) = std::env::var_os("MESHSCALE_WRITE_CHECKPOINT") {
         std::fs::write(path, &bytes).unwrap();
     }
@@ -146,4 +151,53 @@ fn no_damage_goes_unnoticed() {
             "{index}"
         );
     }
+}
+
+#[test]
+fn one_that_is_too_large_gives_up_old_history_first_and_never_a_policy_or_a_hold() {
+    const COPIES: usize = 8;
+    let (mut story, mut engine) = Story::until_the_restart();
+    let mut random = Pcg64::seed_from_u64(2);
+    // A week of load, with one round in each five minutes.
+    for _ in 0..7 * 24 * 12 {
+        story.second += 299;
+        story.run(&mut engine, 1, random.random_range(5.0..40.0));
+    }
+    story.cluster.workloads.get_mut(&Story::id()).unwrap().replicas = 30;
+    assert_eq!(story.run(&mut engine, 1, 20.0).replicas, 30);
+
+    let ids: Vec<_> =
+        (0..COPIES).map(|copy| WorkloadId::deployment("shop", &format!("cart-{copy}"))).collect();
+    let mut checkpoint = engine.checkpoint();
+    let (_, saved) = checkpoint.workloads.remove(0);
+    checkpoint.workloads = ids.iter().map(|id| (id.clone(), saved.clone())).collect();
+    let policy = &story.cluster.workloads[&Story::id()].policy;
+    let valid_policies = ids.iter().map(|id| (id.clone(), policy.clone())).collect();
+    let mut snapshot = Snapshot {
+        engine: checkpoint,
+        valid_policies,
+        originals: Default::default(),
+        removals: Default::default(),
+    };
+    let holds = |snapshot: &Snapshot| -> Vec<_> {
+        let guard = |(_, saved): &(_, _)| serde_json::to_value(saved).unwrap()["guard"].take();
+        snapshot.engine.workloads.iter().map(guard).collect()
+    };
+    let (holds_before, whole) = (holds(&snapshot), snapshot.to_bytes().unwrap().len());
+    assert!(holds_before[0].to_string().contains("[30,"), "no hold to keep: {}", holds_before[0]);
+
+    for (limit, expected) in
+        [(whole, None), (whole * 9 / 10, Some(Expendable::OldLoadHistory)), (2_000, Some(Expendable::Models))]
+    {
+        let (bytes, given_up) = snapshot.fit_in(limit).unwrap();
+        let read = Snapshot::from_bytes(&bytes).unwrap();
+        assert_eq!((given_up, bytes.len() <= limit), (expected, true));
+        assert_eq!((&read.valid_policies, &holds(&read)), (&snapshot.valid_policies, &holds_before));
+        if expected == Some(Expendable::OldLoadHistory) {
+            let engine = Engine::restore(Settings::default(), read.engine);
+            let [first, last] = [0, COPIES - 1].map(|copy| engine.outside_load(&ids[copy]).len());
+            assert!(0 < first && first < last, "{first} and {last} points of history");
+        }
+    }
+    assert!(snapshot.fit_in(100).unwrap_err().to_string().contains("split the mesh"));
 }

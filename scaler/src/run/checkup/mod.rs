@@ -20,14 +20,15 @@ use crate::watch::View;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A fault that has no subject yet.
+#[derive(Clone)]
 pub struct Advice {
     kind: FaultKind,
-    cause: String,
-    fix: String,
+    pub cause: String,
+    pub fix: String,
 }
 
 impl Advice {
-    fn new(kind: FaultKind, cause: &str, fix: &str) -> Self {
+    pub fn new(kind: FaultKind, cause: &str, fix: &str) -> Self {
         Self { kind, cause: cause.into(), fix: fix.into() }
     }
 
@@ -54,19 +55,25 @@ pub async fn faults(scaler: &Scaler, view: &View, decisions: &[Decision], readab
         faults.extend(problems.iter().map(|problem| Advice::from(problem).about_namespace(namespace)));
     }
     let mut acted_in = BTreeSet::new();
+    let history = scaler.history.lock().await;
     for decision in decisions.iter().filter(|decision| readable.allows(&decision.workload.namespace)) {
         let id = &decision.workload;
         let Some((workload, source)) = view.cluster.workloads.get(id).zip(view.sources.get(id)) else {
             continue;
         };
-        let advice = workload::advice(decision, workload, source).into_iter();
+        let advice = workload::advice(decision, workload, source, history.0.get(id)).into_iter();
         faults.extend(advice.map(|it| it.about(Some(id.namespace.clone()), &format!("{} {id}", id.kind))));
         if decision.advice_only.is_none() {
             acted_in.insert([&*id.namespace, &source.resource.group, &source.resource.plural]);
         }
     }
+    drop(history);
     let reviews: Vec<_> = acted_in.into_iter().map(|place| missing_right(scaler, place)).collect();
-    faults.extend(join_all(reviews).await.into_iter().flatten());
+    for missing in join_all(reviews).await.into_iter().flatten() {
+        // The missing right is why the writes there are refused.
+        faults.retain(|it| !matches!(it.kind, FaultKind::WriteRefused) || it.namespace != missing.namespace);
+        faults.push(missing);
+    }
     faults
 }
 
@@ -77,6 +84,11 @@ async fn of_the_scaler(scaler: &Scaler, view: &View, readable: &Readable) -> Vec
         for table in &scaler.index.lock().await.tables {
             let fix = "grant it list and watch; for a custom kind, add it to the chart's customKinds";
             advice.extend(table.refusal.iter().map(|cause| Advice::new(FaultKind::CannotList, cause, fix)));
+            advice.extend(table.failure.iter().map(|cause| {
+                let cause = format!("it cannot read {}: {cause}", table.resource.plural);
+                let fix = "mend what the cause names, such as the kind's conversion webhook";
+                Advice::new(FaultKind::BrokenWatch, &cause, fix)
+            }));
         }
         for (class, tally) in scaler.refusals.recent() {
             let cause = format!(
@@ -85,6 +97,10 @@ async fn of_the_scaler(scaler: &Scaler, view: &View, readable: &Readable) -> Vec
             );
             advice.extend(remedy_for_refusals(class).map(|(kind, fix)| Advice::new(kind, &cause, fix)));
         }
+    }
+    if let Some(cause) = &*scaler.checkpoint_failure.borrow() {
+        let fix = "let it read and write ConfigMaps in its namespace; until then a restart loses what it has learned";
+        advice.push(Advice::new(FaultKind::CheckpointNotSaved, cause, fix));
     }
     if view.is_stale {
         let cause = "a watch of the cluster is broken, so nothing shrinks";

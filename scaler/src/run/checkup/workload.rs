@@ -1,17 +1,36 @@
 //! The faults of one workload.
 
 use meshscale_core::size::SizeFinding;
-use meshscale_core::{AdviceOnly, Decision, Finding, Hold, Mode, Reason, Workload};
+use meshscale_core::{AdviceOnly, Decision, Finding, Hold, Mode, PodState, Reason, Workload};
 
 use super::Advice;
 use crate::insight::{FaultKind, bounds, shortfall, troubles};
 use crate::names::FIELD_MANAGER;
+use crate::run::history::Past;
 use crate::watch::{Apply, Source};
 
-pub fn advice(decision: &Decision, workload: &Workload, source: &Source) -> Vec<Advice> {
+pub fn advice(decision: &Decision, workload: &Workload, source: &Source, past: Option<&Past>) -> Vec<Advice> {
     let mut advice: Vec<_> = source.problems.iter().map(Advice::from).collect();
+    advice.extend(past.iter().flat_map(|past| past.health.faults().cloned()));
     let mut add = |kind, cause: &str, fix: &str| advice.push(Advice::new(kind, cause, fix));
     let is_wanted = !workload.policy.slos.is_empty() || decision.reason != Reason::NoSlo;
+    if let Some(cause) = past.and_then(Past::failing) {
+        add(
+            FaultKind::Failing,
+            &cause,
+            "run meshscale explain on it, and see the logs of its pods and its callees",
+        );
+    }
+    if let Some(cause) = past.and_then(|past| past.health.lasting_miss()) {
+        add(
+            FaultKind::SloMissed,
+            &cause,
+            "run meshscale explain on it, which says what keeps it or its callees from growing",
+        );
+    }
+    if is_wanted && decision.evidence.ready == 0 && workload.count(PodState::Unready) > 0 {
+        add(FaultKind::NoneReady, "none of its pods is Ready any more", "see why with kubectl describe pod");
+    }
     let is_silent = decision.evidence.ready > 0 && decision.evidence.rate.is_none();
     if is_silent && source.has_proxy {
         let fix = "check that its namespace is in the chart's namespaces, and that its pods can reach the scaler's Service";

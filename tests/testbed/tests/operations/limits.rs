@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::ListParams;
 use meshscale_report::{Callee, Report, limits};
@@ -91,7 +92,13 @@ async fn with_many_workloads(cluster: &ControlPlane) -> Result<()> {
         all_are_scaled_to(cluster, replicas).await?;
     }
     events_past_the_queue_are_only_logged(cluster, &gate, &scaler, &services).await?;
-    scaler.process.wait_for_log("split the mesh over several scalers").await?;
+    let checkpoints = Api::<ConfigMap>::namespaced(cluster.client.clone(), "default");
+    eventually("the checkpoint to be saved", async || {
+        sleep(Duration::from_secs(1)).await;
+        Ok(checkpoints.get_metadata_opt("meshscale-checkpoint").await?)
+    })
+    .await?;
+    ensure!(scaler.process.log().contains("thinned the checkpoint to fit"));
     println!("{WORKLOADS} workloads take {:.0} MiB", resident_mebibytes(scaler.process.id())?);
     Idle::create(cluster, "default", "late").await?.follows_a_floor_of(2).await?;
     scaler.process.check_running()

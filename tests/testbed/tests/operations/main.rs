@@ -12,6 +12,7 @@ mod limits;
 mod manual;
 mod migration;
 mod monitoring;
+mod neighbours;
 mod safety;
 mod tenants;
 mod writes;

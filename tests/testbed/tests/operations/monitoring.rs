@@ -86,20 +86,41 @@ fn grafana_queries() -> Result<Vec<String>> {
 #[test]
 fn each_alert_fires_on_its_own_fault_and_on_no_other() -> Result<()> {
     output_of(promtool()?.args(["check", "rules"]).arg(shipped("alerts.yaml")))?;
-    let healthy =
-        [("leader", 1), ("acting", 1), ("data_stale", 0), ("policy_invalid", 0), ("at_upper_bound", 0)];
+    // Values for each minute, in promtool's notation.
+    let (zero, one) = ("0+0x20", "1+0x20");
+    let healthy = [
+        ("leader", one),
+        ("acting", one),
+        ("data_stale", zero),
+        ("policy_invalid", zero),
+        ("at_upper_bound", zero),
+        ("load_requests_per_second", "100+0x20"),
+        ("errors_per_second", one),
+        ("slo_usage_ratio", "0.9+0x20"),
+        ("scaling_blocked", zero),
+        ("annotations_removed", zero),
+        ("checkpoint_failing", zero),
+    ];
     let faults = [
         (None, &[][..]),
-        (None, &["acting", "data_stale", "at_upper_bound"]),
-        (Some("MeshscaleNoLeader"), &["leader"]),
-        (Some("MeshscaleStaleReports"), &["data_stale"]),
-        (Some("MeshscaleBadPolicy"), &["policy_invalid"]),
-        (Some("MeshscaleStuckAtBound"), &["at_upper_bound"]),
+        (None, &[("acting", zero), ("data_stale", one), ("at_upper_bound", one)]),
+        (None, &[("errors_per_second", "0+0x16 100 0+0x2"), ("slo_usage_ratio", "0.9+0x16 9 9 0.9 0.9")]),
+        (None, &[("load_requests_per_second", zero), ("errors_per_second", zero)]),
+        (Some("MeshscaleNoLeader"), &[("leader", zero)]),
+        (Some("MeshscaleStaleReports"), &[("data_stale", one)]),
+        (Some("MeshscaleBadPolicy"), &[("policy_invalid", one)]),
+        (Some("MeshscaleStuckAtBound"), &[("at_upper_bound", one)]),
+        (Some("MeshscaleRequestsFailing"), &[("errors_per_second", "71+0x20")]),
+        (Some("MeshscaleSloMissed"), &[("slo_usage_ratio", "2+0x20")]),
+        (Some("MeshscaleSloMissed"), &[("slo_usage_ratio", "2+0x16 0.9 2+0x2")]),
+        (Some("MeshscaleScalingBlocked"), &[("scaling_blocked", one)]),
+        (Some("MeshscaleAnnotationsRemoved"), &[("annotations_removed", one)]),
+        (Some("MeshscaleCheckpointNotSaved"), &[("checkpoint_failing", one)]),
     ];
-    let tests = faults.map(|(alert, flipped)| {
-        let series = healthy.map(|(name, value)| {
-            let value = value ^ i32::from(flipped.contains(&name));
-            json!({"series": format!("meshscale_{name}{{workload='cart'}}"), "values": format!("{value}+0x20")})
+    let tests = faults.map(|(alert, changed)| {
+        let series = healthy.map(|(name, values)| {
+            let values = changed.iter().find(|(other, _)| *other == name).map_or(values, |(_, values)| values);
+            json!({"series": format!("meshscale_{name}{{workload='cart'}}"), "values": values})
         });
         let firing: Vec<_> = alert.iter().map(|name| json!({"labels": format!("{{alertname='{name}'}}"), "value": 1})).collect();
         let at = |time, samples: &[Value]| {

@@ -2,9 +2,11 @@
 //! There is no kubelet and no Envoy, so pods' statuses, reports and the agent's samples are made up.
 #![cfg(target_os = "linux")]
 
+mod admission;
 mod reports;
 mod resizes;
 mod traffic;
+mod unhealthy;
 mod workloads;
 
 use std::collections::BTreeSet;
@@ -58,6 +60,14 @@ impl Doctor {
         found.await.context(missing)?;
         self.found.lock().unwrap().extend(planted.iter().map(|(kind, _)| (*kind).to_owned()));
         Ok(())
+    }
+
+    async fn finds_no_more(&self, kind: &str) -> Result<()> {
+        eventually(&format!("{kind} to end"), async || {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            Ok(self.run("-A").await?.iter().all(|fault| fault.kind != kind).then_some(()))
+        })
+        .await
     }
 }
 
@@ -146,6 +156,8 @@ async fn doctor_finds_each_planted_fault() -> Result<()> {
     operator
         .sees("meshscale status", &["Shrinking is paused in every namespace until a broken watch"])
         .await?;
+    // Their own test checks that it finds each of these.
+    doctor.found.lock().unwrap().extend(unhealthy::KINDS.map(String::from));
     assert_eq!(*doctor.found.lock().unwrap(), documented_kinds()?, "a kind of fault is not planted");
     Ok(())
 }
