@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Pod};
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use meshscale_core::Decision;
@@ -87,7 +87,14 @@ impl<'a> Stage<'a> {
         self.scaler().wait_for_a_round().await
     }
 
+    /// Waits for a checkpoint first, since on a busy machine the one at the end may time out.
     pub async fn stop_scaler(&mut self) -> Result<()> {
+        let maps = Api::<ConfigMap>::namespaced(self.cluster.client.clone(), self.namespace);
+        eventually("a checkpoint", async || {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            Ok(maps.get_opt("meshscale-checkpoint").await?.map(drop))
+        })
+        .await?;
         crate::stop(self.scaler.take().unwrap()).await.map(drop)
     }
 
