@@ -12,10 +12,13 @@ MODULE := target/wasm32-unknown-unknown/filter/meshscale_filter.wasm
 ON_A_NODE := cargo test --locked --workspace --test node \
   --config "target.'cfg(all())'.runner = '$(CURDIR)/tests/node.sh'" -- --ignored --nocapture
 
-.PHONY: help demo test lint bench soak filter mesh-config testbed package node test-node bench-node
+GO := GOTOOLCHAIN=local $(TOOLS)/go/bin/go -C tests/servers/go
+JAVAC := $(TOOLS)/jdk/bin/javac -Xlint:all -Werror -d target/servers tests/servers/jvm/Server.java
+
+.PHONY: help demo test lint lint-servers bench bench-servers servers soak filter mesh-config testbed package node test-node bench-node
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
 
 demo: testbed ## Watch meshscale scale a local mesh; KEEP=1 leaves it up
 	@target/debug/meshscale-demo $(if $(filter-out 0,$(KEEP)),--keep)
@@ -23,6 +26,15 @@ demo: testbed ## Watch meshscale scale a local mesh; KEEP=1 leaves it up
 bench: testbed package ## Measure on real Envoy; ONLY=cost, fidelity, capacity, step, reaction, scale, export or thousand picks some
 	cargo build --locked $(FILTER) --example empty
 	@target/debug/meshscale-measure $(ONLY)
+
+bench-servers: testbed servers ## Run real servers beside the simulator and the real HPA; see docs/servers.md. Needs root
+	@target/debug/meshscale-servers $(ONLY) $(if $(PART),--part $(PART)) $(if $(STEADY),--steady $(STEADY)) \
+	  $(if $(PHASE),--phase $(PHASE)) $(if $(RUNS),--runs $(RUNS)) $(if $(AT_ONCE),--at-once $(AT_ONCE))
+
+servers:
+	@$(INSTALL) go gunicorn nodejs jdk
+	$(GO) build -o $(CURDIR)/target/servers/ ./grpc ./shedder
+	$(JAVAC)
 
 soak: testbed ## Run the local mesh with restarts for 30 minutes, or for MINUTES
 	@target/debug/meshscale-measure soak $(if $(MINUTES),--soak-minutes $(MINUTES))
@@ -38,12 +50,24 @@ filter: ## Build the .wasm
 	@$(INSTALL) rust
 	cargo build --locked $(FILTER)
 
-lint: ## Check formatting, clippy and shell scripts
+lint: lint-servers ## Check formatting, clippy, shell scripts and the test servers
 	@$(INSTALL) rust shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked $(FILTER) --lib --examples -- -D warnings
 	find . \( -name target -o -name .tools \) -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
+
+lint-servers:
+	@$(INSTALL) go ruff mypy nodejs biome typescript jdk
+	diff=$$($(TOOLS)/go/bin/gofmt -d tests/servers/go) && test -z "$$diff" || { echo "$$diff"; false; }
+	$(GO) vet ./...
+	$(TOOLS)/ruff/bin/ruff format --no-cache --check tests/servers/gunicorn
+	$(TOOLS)/ruff/bin/ruff check --no-cache tests/servers/gunicorn
+	$(TOOLS)/mypy/bin/mypy --strict --cache-dir target/mypy tests/servers/gunicorn
+	$(TOOLS)/biome/bin/biome ci --error-on-warnings tests/servers/node
+	$(TOOLS)/nodejs/bin/node $(TOOLS)/typescript/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --skipLibCheck \
+	  --module nodenext --typeRoots $(TOOLS)/typescript/node_modules/@types --types node tests/servers/node/server.mjs
+	$(JAVAC)
 
 test: lint filter ## Lint, then run every test but those of test-node
 	@$(INSTALL) kubernetes helm prometheus promtool chromium envoy-1.36 envoy-1.40

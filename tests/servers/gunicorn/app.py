@@ -5,7 +5,7 @@ from urllib.parse import parse_qs
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 # A request of size 1 takes this many rounds.
-ROUNDS = {"/cheap": 50, "/dear": 250, "/healthz": 0}
+ROUNDS = {"/cheap": 110, "/dear": 550, "/healthz": 0}
 ITEMS = [{"id": number, "name": "item", "price": number * 1.5} for number in range(50)]
 
 

@@ -13,7 +13,7 @@ import org.xml.sax.SAXException;
 /** An HTTP server with a thread pool. It parses XML, which is slow until the JIT has compiled the parser. */
 public final class Server {
     /** A request of size 1 takes this many rounds. */
-    private static final int ROUNDS = 100;
+    private static final int ROUNDS = 300;
     private static final int THREADS = 8;
     private static final String ITEMS =
             "<items>" + "<item id='7'><name>item</name><price>10.5</price></item>".repeat(50) + "</items>";

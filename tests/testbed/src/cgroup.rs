@@ -65,6 +65,18 @@ pub fn cpu_time(pod: &str) -> Result<Duration> {
     }
 }
 
+/// The part of [`cpu_time`] that went to living threads whose names hold `name`.
+pub fn cpu_time_of_threads(pod: &str, name: &str) -> Result<Duration> {
+    let [_, folder] = folders_of(pod);
+    let threads = fs::read_to_string(folder.join(if is_v2() { "cgroup.threads" } else { "tasks" }))?;
+    let nanos = threads.lines().filter_map(|thread| {
+        let read = |file| fs::read_to_string(format!("/proc/{thread}/{file}")).ok();
+        read("comm").filter(|it| it.contains(name))?;
+        read("schedstat")?.split(' ').next()?.parse::<u64>().ok()
+    });
+    Ok(Duration::from_nanos(nanos.sum()))
+}
+
 impl Drop for Cgroup {
     /// gunicorn's workers outlive their master, and a cgroup can be removed only once it is empty.
     fn drop(&mut self) {

@@ -25,14 +25,14 @@ use crate::tools;
 pub enum Server {
     /// Go and gRPC, with a goroutine for each request.
     Go,
-    /// Python under gunicorn, with a cheap and a dear endpoint.
-    Gunicorn,
-    /// Node.js, with one event loop.
-    Node,
-    /// Java, with a thread pool and a JIT that must warm up.
-    Jvm,
     /// Go, answering 503 when its queue is full.
     Shedder,
+    /// Node.js, with one event loop.
+    Node,
+    /// Python under gunicorn, with a cheap and a dear endpoint.
+    Gunicorn,
+    /// Java, with a thread pool and a JIT that must warm up.
+    Jvm,
 }
 
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@ package work
 import "encoding/json"
 
 // A request of size 1 takes this many rounds.
-const rounds = 100
+const rounds = 150
 
 type item struct {
 	ID    int
