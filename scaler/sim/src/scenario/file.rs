@@ -118,6 +118,7 @@ pub struct ServiceFile {
     pub resize: Option<Name>,
     pub worker_cpu: Option<Number>,
     pub cpu_limit: Option<Name>,
+    pub kernel_tick: Option<Time>,
     pub memory_limit: Option<Name>,
     pub memory_use: Option<MemoryUseFile>,
     pub node_room: Option<Number>,
@@ -191,6 +192,7 @@ pub struct ColdFile {
     pub work_factor: Number,
     #[serde(default)]
     pub fades: bool,
+    pub compiling: Option<Time>,
 }
 
 #[derive(Deserialize)]

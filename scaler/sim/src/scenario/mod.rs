@@ -36,6 +36,7 @@ pub(crate) use events::Event;
 use file::{Name, ScenarioFile};
 pub use mishaps::{ReportFaults, WriteFaults};
 pub use reading::Reading;
+pub(crate) use runtime::Cold;
 pub use runtime::{Balancing, Runtime};
 pub(crate) use services::mean_latencies;
 pub use sizes::Sizes;

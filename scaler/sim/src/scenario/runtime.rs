@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::check::{Checked, limits, positive_wait, refuse, too_many, wait_or, within, within_or};
-use super::file::{ConnectionsFile, RouteFile, ServiceFile};
+use super::file::{ColdFile, ConnectionsFile, RouteFile, ServiceFile};
 
 pub(super) const MOST_CORES: f64 = 1_000.0;
 
@@ -45,6 +45,9 @@ pub struct Cold {
     pub work_factor: f64,
     /// The factor falls to 1 over that time, by the same ratio in each second.
     pub fades: bool,
+    /// The work of a JIT compiler, which shares the pod's quota with its workers. With one, `lasting` is a
+    /// part of that work, since a pod whose workers crowd out its compiler stays cold.
+    pub compiling: Option<Duration>,
 }
 
 /// Requests whose work differs from the service's other requests.
@@ -56,6 +59,21 @@ pub struct Route {
 }
 
 impl Cold {
+    const NEVER: Self = Self { lasting: Duration::ZERO, work_factor: 1.0, fades: false, compiling: None };
+
+    fn of(file: &ColdFile) -> Checked<Self> {
+        let lasting = positive_wait("for", &file.lasting)?;
+        let compiling = file.compiling.as_ref().map(|it| positive_wait("compiling", it)).transpose()?;
+        if compiling.is_some_and(|compiling| compiling < lasting) {
+            return Err(refuse(
+                &file.lasting,
+                "with `compiling`, `for` counts the compiler's work, and cannot be longer",
+            ));
+        }
+        let work_factor = within("workFactor", &file.work_factor, 1.0..=1_000.0)?;
+        Ok(Self { lasting, work_factor, fades: file.fades, compiling })
+    }
+
     /// The factor on the work of a pod that has this long left until it is warm.
     pub(crate) fn work_factor_with(&self, left: Duration) -> f64 {
         if self.fades { self.work_factor.powf(left.div_duration_f64(self.lasting)) } else { self.work_factor }
@@ -64,16 +82,10 @@ impl Cold {
 
 impl Runtime {
     pub(super) fn of(file: &ServiceFile) -> Checked<Self> {
-        let cold = file.cold.as_ref();
         Ok(Self {
             startup_cv: within_or("startupCv", &file.startup_cv, 0.0..=2.0, 0.0)?,
             speed_cv: within_or("speedCv", &file.speed_cv, 0.0..=2.0, 0.0)?,
-            cold: Cold {
-                lasting: cold.map_or(Ok(Duration::ZERO), |cold| positive_wait("for", &cold.lasting))?,
-                work_factor: cold
-                    .map_or(Ok(1.0), |it| within("workFactor", &it.work_factor, 1.0..=1_000.0))?,
-                fades: cold.is_some_and(|cold| cold.fades),
-            },
+            cold: file.cold.as_ref().map_or(Ok(Cold::NEVER), Cold::of)?,
             balancing: file.balancing,
             slow_start: wait_or("slowStart", &file.slow_start, Duration::ZERO)?,
             queue_limit: file.queue.as_ref().map_or(usize::MAX, |queue| queue.value as usize),

@@ -1,12 +1,17 @@
 //! Checks the keys for a pod's CPU quota and memory.
 
+use std::time::Duration;
+
 use meshscale_core::policy::{Bound, parse_resize};
 use meshscale_core::size::{Allotment, PerResource, Resource, Resources};
 
-use super::check::{Checked, refuse, within, within_or};
+use super::check::{Checked, refuse, wait_or, within, within_or};
 use super::file::{Name, ServiceFile};
 use super::runtime::MOST_CORES;
 use crate::sheet::cells::bytes;
+
+/// Linux ticks at least a hundred times a second.
+const LONGEST_TICK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug)]
 pub struct Sizes {
@@ -15,6 +20,8 @@ pub struct Sizes {
     pub original: Resources,
     /// Cores that a worker uses while it works.
     pub worker_cores: f64,
+    /// The kernel sees that a quota is used up only this often.
+    pub kernel_tick: Duration,
     /// Millicores that a pod's node has free beside its original request.
     pub node_room: u64,
     /// The working set in bytes: while it starts, afterwards, and for each request in hand.
@@ -51,10 +58,16 @@ pub(super) fn resolve(file: &ServiceFile, cpu: f64, workers: u32) -> Checked<Siz
     let uses = file.memory_use.as_ref();
     let steady_memory = uses.map_or(Ok(None), |it| memory(&it.steady))?.unwrap_or(0);
     let node_room = file.node_room.as_ref().map(|room| within("nodeRoom", room, 0.0..=MOST_CORES));
+    let kernel_tick = wait_or("kernelTick", &file.kernel_tick, Duration::ZERO)?;
+    if let Some(tick) = file.kernel_tick.as_ref().filter(|_| kernel_tick > LONGEST_TICK) {
+        return Err(refuse(tick, format!("`kernelTick` can be at most {LONGEST_TICK:?}")));
+    }
+    let compiles = file.cold.as_ref().is_some_and(|cold| cold.compiling.is_some());
     let sizes = Sizes {
-        is_modelled: file.worker_cpu.is_some() || file.resize.is_some() || uses.is_some(),
+        is_modelled: file.worker_cpu.is_some() || file.resize.is_some() || uses.is_some() || compiles,
         original,
         worker_cores: within_or("workerCpu", &file.worker_cpu, 0.001..=MOST_CORES, cpu / f64::from(workers))?,
+        kernel_tick,
         node_room: millicores(node_room.transpose()?.unwrap_or(MOST_CORES)),
         boot_memory: uses.map_or(Ok(None), |it| memory(&it.boot))?.unwrap_or(steady_memory),
         steady_memory,

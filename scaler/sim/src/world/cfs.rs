@@ -6,6 +6,8 @@ use std::collections::BinaryHeap;
 use crate::clock::{Instant, SECOND};
 
 pub(crate) const PERIOD: Instant = SECOND / 10;
+/// In place of a visit, for work that nobody waits for.
+const BACKGROUND: usize = usize::MAX;
 
 /// Totals since the pod began, as in `cpu.stat`.
 #[derive(Clone, Copy, Default)]
@@ -20,6 +22,9 @@ pub(super) struct Cfs {
     /// In microseconds of CPU, for each period and in this one.
     quota: f64,
     used: f64,
+    /// Threads run on past the quota until the kernel's next tick, and the next period pays for that.
+    tick: Instant,
+    overrun_end: Instant,
     /// Cores that its node can give it. Threads that want more all run slower.
     supply: f64,
     period_end: Instant,
@@ -36,11 +41,13 @@ pub(super) struct Cfs {
 
 impl Cfs {
     /// The periods of different pods are out of step, by `phase`.
-    pub fn new(now: Instant, phase: u64, worker_cores: f64, limit: Option<u64>) -> Self {
+    pub fn new(now: Instant, phase: u64, worker_cores: f64, limit: Option<u64>, tick: Instant) -> Self {
         let mut cfs = Self {
             worker_cores,
             quota: 0.0,
             used: 0.0,
+            tick,
+            overrun_end: 0,
             supply: f64::INFINITY,
             period_end: now + 1 + phase % PERIOD,
             has_run: false,
@@ -71,10 +78,28 @@ impl Cfs {
         self.ends.push(Reverse((self.clock + work, visit)));
     }
 
+    /// The threads share the work, which replaces any that is left from before a restart.
+    pub fn begin_in_background(&mut self, now: Instant, threads: u64, work: Instant) {
+        self.advance(now);
+        self.ends.retain(|end| end.0.1 != BACKGROUND);
+        (0..threads).for_each(|_| self.begin(now, BACKGROUND, work / threads));
+    }
+
+    /// The work that a thread would have done by now, had it always had some.
+    pub fn thread_time(&mut self, now: Instant) -> Instant {
+        self.advance(now);
+        self.clock
+    }
+
     /// A visit whose work is done.
     pub fn take_finished(&mut self) -> Option<usize> {
-        self.ends.peek().filter(|next| next.0.0 <= self.clock)?;
-        self.ends.pop().map(|next| next.0.1)
+        loop {
+            self.ends.peek().filter(|next| next.0.0 <= self.clock)?;
+            match self.ends.pop()?.0.1 {
+                BACKGROUND => {}
+                visit => return Some(visit),
+            }
+        }
     }
 
     /// When it must next be advanced.
@@ -89,8 +114,12 @@ impl Cfs {
         while self.updated < now {
             let until = now.min(self.period_end);
             if !self.ends.is_empty() {
-                let ran = (until - self.updated).min(self.running_time());
+                let running_time = self.running_time();
+                let ran = (until - self.updated).min(running_time);
                 let used = ran as f64 * self.cores();
+                if self.used + used >= self.quota {
+                    self.overrun_end = self.updated.saturating_add(running_time);
+                }
                 self.was_throttled |= ran < until - self.updated;
                 let done = self.speed().map_or(ran, |speed| (ran as f64 * speed).ceil() as Instant);
                 (self.clock, self.used, self.has_run) = (self.clock + done, self.used + used, true);
@@ -123,12 +152,19 @@ impl Cfs {
         (self.supply < self.wanted_cores()).then(|| self.supply / self.wanted_cores())
     }
 
-    /// Until the quota runs out.
+    /// Until its threads are stopped.
     fn running_time(&self) -> Instant {
         if self.supply == 0.0 {
-            Instant::MAX
+            return Instant::MAX;
+        }
+        let within_quota = ((self.quota - self.used) / self.cores()).ceil() as Instant;
+        if self.tick == 0 {
+            within_quota
+        } else if within_quota == 0 {
+            self.overrun_end.saturating_sub(self.updated)
         } else {
-            ((self.quota - self.used) / self.cores()).ceil() as Instant
+            let next_tick = self.updated.saturating_add(within_quota).checked_next_multiple_of(self.tick);
+            next_tick.map_or(Instant::MAX, |at| at - self.updated)
         }
     }
 }
@@ -139,7 +175,11 @@ mod tests {
 
     /// When the last of some visits, all begun at the start of a period, ends.
     fn finish(limit: u64, visits: usize, work: Instant) -> (Instant, CpuCounters) {
-        let mut cfs = Cfs::new(0, PERIOD - 1, 1.0, Some(limit));
+        finish_with_tick(limit, visits, work, 0)
+    }
+
+    fn finish_with_tick(limit: u64, visits: usize, work: Instant, tick: Instant) -> (Instant, CpuCounters) {
+        let mut cfs = Cfs::new(0, PERIOD - 1, 1.0, Some(limit), tick);
         (0..visits).for_each(|visit| cfs.begin(0, visit, work));
         let mut now = 0;
         while let Some(next) = cfs.next_event() {
@@ -156,6 +196,14 @@ mod tests {
         let (end, counters) = finish(400, 1, 190_000);
         assert_eq!((end, counters.periods, counters.throttled_periods), (430_000, 5, 4));
         assert_eq!(counters.micros, 190_000.0);
+    }
+
+    #[test]
+    fn work_runs_on_to_the_next_tick_and_later_periods_pay_for_it() {
+        assert_eq!(finish(130, 1, 15_000).0, 102_000);
+        assert_eq!(finish_with_tick(130, 1, 15_000, 4_000).0, 15_000);
+        // The periods run 16, 12, 12 and 12 ms, which is four quotas.
+        assert_eq!(finish_with_tick(130, 1, 53_000, 4_000).0, 401_000);
     }
 
     #[test]

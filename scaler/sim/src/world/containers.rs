@@ -63,7 +63,13 @@ impl Container {
             last_oom_kill: None,
         };
         // The golden ratio spreads the phases evenly.
-        let cfs = Cfs::new(now, serial * 61_803, sizes.worker_cores, sizes.original.cpu.limit);
+        let cfs = Cfs::new(
+            now,
+            serial * 61_803,
+            sizes.worker_cores,
+            sizes.original.cpu.limit,
+            micros(sizes.kernel_tick),
+        );
         Self { cfs, status, due: 0, leaked: 0, restart_at: None }
     }
 

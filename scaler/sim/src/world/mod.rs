@@ -8,6 +8,7 @@ mod pods;
 mod proxies;
 mod requests;
 mod view;
+mod warming;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -24,6 +24,7 @@ pub(super) struct Pod {
     /// `None` for one that was there before the run.
     pub created: Option<Instant>,
     pub ready_since: Option<Instant>,
+    /// With a compiler, this is in the work that it has done.
     pub warm_at: Instant,
     /// For a terminating pod: until when callers still pick it.
     pub routed_until: Instant,
@@ -194,8 +195,8 @@ impl World<'_> {
             return;
         }
         let runtime = &self.scenario.services[service].runtime;
-        self.pods[pod].warm_at = self.now + micros(runtime.cold.lasting);
         self.deployments[service].slow_start_ends = self.now + micros(runtime.slow_start);
+        self.begin_warming(pod);
         self.turn_ready(pod);
         self.update_endpoints(service);
     }

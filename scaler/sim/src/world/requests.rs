@@ -331,8 +331,8 @@ impl World<'_> {
             Origin::Probe => micros(written.probe_work) as f64,
             _ => self.deployments[service].draw_work(written, &mut self.random) * pod.work_factor,
         };
-        if self.now < pod.warm_at {
-            work *= written.runtime.cold.work_factor_with(Duration::from_micros(pod.warm_at - self.now));
+        if pod.warm_at > 0 {
+            work *= pod.cold_factor(self.now, &written.runtime.cold);
         }
         pod.computing += 1;
         pod.ends_less_starts -= self.now as i64;

@@ -40,6 +40,27 @@ fn a_release_makes_only_new_pods_dearer_and_raises_the_least_cores_at_once() {
 }
 
 #[test]
+fn a_compiler_uses_up_a_new_pods_quota_until_its_work_is_done() {
+    let pod = "work: 1ms, cv: 0, cpu: 200m, workerCpu: 1, startup: 1s, cold: {for: 1s, workFactor: 1, compiling: 3s}";
+    let outcome = timeline(40, 50, &format!("a: {{{pod}}}\nevents: [{{at: 4s, service: a, rollout: 1}}]"));
+    // Requests leave it 150m, so it needs 20 s. Meanwhile the pod is stopped for most of each period.
+    assert_eq!([3, 27].map(|second| p90_at(&outcome, second) < 5.0), [true; 2]);
+    assert_eq!([6, 23].map(|second| p90_at(&outcome, second) > 50.0), [true; 2]);
+}
+
+#[test]
+fn a_pod_with_a_compiler_is_cold_until_the_compiler_has_had_its_cpu_time() {
+    let last_slow_second = |cold: &str| {
+        let pod = format!("{ROOMY}, cpu: 99, startup: 1s, cold: {{workFactor: 2, {cold}}}");
+        let events = "[{at: 4s, service: a, rollout: 1}, {at: 8s, for: 5s, service: a, paused: 1}]";
+        let outcome = timeline(40, 50, &format!("a: {{{pod}}}\nevents: {events}"));
+        (14..40).rfind(|&second| p90_at(&outcome, second) > 15.0)
+    };
+    // Its two threads need 10 s, and stand still in the pause.
+    assert_eq!(["for: 10s", "for: 20s, compiling: 30s"].map(last_slow_second), [Some(14), Some(19)]);
+}
+
+#[test]
 fn an_eviction_rounds_up_fails_nothing_and_is_replaced() {
     let rest =
         format!("a: {{{ROOMY}, startup: 10s, replicas: 11}}\nevents: [{{at: 5s, service: a, evict: 0.1}}]");
@@ -187,6 +208,8 @@ fn bad_values_are_refused_with_their_cause() {
         ("a: {work: 1ms}\nevents: [{at: 1s, service: a, paused: 1, for: 5s, every: 2s}]", "`every` is 2s"),
         ("a: {work: 1ms}\nevents: [{at: 1s, service: a, evict: 0.1, every: 1s}]", "over 20000 events"),
         ("a: {work: 1ms, connections: {limit: 5, perPod: 10}}", "`perPod` is 10"),
+        ("a: {work: 1ms, cold: {for: 9s, workFactor: 2, compiling: 3s}}", "counts the compiler's work"),
+        ("a: {work: 1ms, kernelTick: 1s}", "at most 10ms"),
         ("a: {work: 1ms, schedule: always}", "is not days, times and a count"),
         ("a: {work: 1ms}\nstart: 2024-03-14 08:00", "with its offset"),
     ] {
