@@ -29,7 +29,8 @@ bench: testbed package ## Measure on real Envoy; ONLY=cost, fidelity, capacity, 
 
 bench-servers: testbed servers ## Run real servers beside the simulator and the real HPA; see docs/servers.md. Needs root
 	@target/debug/meshscale-servers $(ONLY) $(if $(PART),--part $(PART)) $(if $(STEADY),--steady $(STEADY)) \
-	  $(if $(PHASE),--phase $(PHASE)) $(if $(RUNS),--runs $(RUNS)) $(if $(AT_ONCE),--at-once $(AT_ONCE))
+	  $(if $(PHASE),--phase $(PHASE)) $(if $(RUNS),--runs $(RUNS)) $(if $(AT_ONCE),--at-once $(AT_ONCE)) \
+	  $(if $(UNDER),--under $(UNDER))
 
 servers:
 	@$(INSTALL) go gunicorn nodejs jdk

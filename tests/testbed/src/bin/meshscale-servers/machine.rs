@@ -57,6 +57,14 @@ impl fmt::Display for CpuUse {
     }
 }
 
+/// The coarse clock moves once a tick.
+pub fn kernel_tick_ms() -> f64 {
+    #[cfg(target_os = "linux")]
+    return rustix::time::clock_getres(rustix::time::ClockId::MonotonicCoarse).tv_nsec as f64 / 1e6;
+    #[cfg(not(target_os = "linux"))]
+    0.0
+}
+
 pub async fn watch<T>(work: impl Future<Output = Result<T>>) -> Result<(T, CpuUse)> {
     let (mut work, mut seconds) = (std::pin::pin!(work), tokio::time::interval(Duration::from_secs(1)));
     let mut readings = Vec::new();

@@ -16,6 +16,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use meshscale_testbed::servers::Server;
 
 use crate::measurement::Measurement;
+use crate::phases::Autoscaler;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
@@ -34,6 +35,9 @@ struct Arguments {
     servers: Vec<Server>,
     #[arg(long = "part", value_delimiter = ',', default_value = "fidelity,phases")]
     parts: Vec<Part>,
+    /// Those that are named go through the phases side by side. One alone needs about half the CPU.
+    #[arg(long, value_delimiter = ',', default_value = "meshscale,hpa")]
+    under: Vec<Autoscaler>,
     /// Seconds of the steady phase, and of each load at fixed replicas.
     #[arg(long, default_value = "300", value_parser = whole_windows)]
     steady: Duration,
@@ -55,9 +59,12 @@ fn whole_windows(text: &str) -> Result<Duration, String> {
 }
 
 /// Fails if the simulator misses its goal, or if a run was starved.
-async fn run(Arguments { mut servers, parts, steady, phase, runs, at_once }: Arguments) -> Result<ExitCode> {
+async fn run(
+    Arguments { mut servers, parts, mut under, steady, phase, runs, at_once }: Arguments,
+) -> Result<ExitCode> {
     let all = Server::value_variants().iter().copied();
     servers = all.filter(|server| servers.is_empty() || servers.contains(server)).collect();
+    under = Autoscaler::value_variants().iter().copied().filter(|it| under.contains(it)).collect();
     let mut is_sound = true;
     for part in parts {
         for batch in servers.chunks(at_once.into()) {
@@ -80,7 +87,7 @@ async fn run(Arguments { mut servers, parts, steady, phase, runs, at_once }: Arg
                 }
                 Part::Phases => {
                     for run in 1..=runs {
-                        let cpu = phases::run(batch, run, [steady, phase, phase, phase]).await?;
+                        let cpu = phases::run(batch, &under, run, [steady, phase, phase, phase]).await?;
                         println!("{cpu}\n");
                         is_sound &= !cpu.was_starved();
                     }

@@ -26,6 +26,7 @@ const ROLLOUT: Duration = Duration::from_secs(60);
 #[serde(rename_all = "camelCase")]
 pub struct Measurement {
     pub server: Server,
+    pub kernel_tick_ms: f64,
     pub calibration: Calibration,
     /// The median latency of a request with no work, less its CPU time: that of the client and two proxies.
     pub delay_ms: f64,
@@ -136,7 +137,14 @@ async fn measure_one(traffic: &Traffic<'_>, length: Duration, is_heavy_first: bo
         Server::Jvm => Some(roll_out(traffic, loads[1].seen.rate()).await?),
         _ => None,
     };
-    Ok(Measurement { server, calibration, delay_ms, loads, rollout })
+    Ok(Measurement {
+        server,
+        kernel_tick_ms: machine::kernel_tick_ms(),
+        calibration,
+        delay_ms,
+        loads,
+        rollout,
+    })
 }
 
 /// A surge of 25% is one pod, so the new pods start one after the other.

@@ -1,10 +1,12 @@
-//! Steady load, a doubling, a rollout and a lost pod. Each server runs twice, side by side and with the same
-//! arrivals: once under meshscale, and once under the HPA.
+//! Steady load, a doubling, a rollout and a lost pod. Each server runs once under each autoscaler, side by
+//! side and with the same arrivals.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use futures_util::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
@@ -23,10 +25,24 @@ const REPLICAS: RangeInclusive<u32> = 2..=10;
 /// The steady load would fill this many pods. That keeps the first three 40% busy, so the HPA starts at rest.
 const STEADY_PODS: f64 = 1.2;
 const FIRST_REPLICAS: u32 = 3;
-const AUTOSCALERS: [&str; 2] = ["meshscale", "hpa"];
 /// The second of a pair lags by this, so that their requests and pods do not start at the same instants.
 const LAG: Duration = Duration::from_millis(2_550);
 const POLL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Autoscaler {
+    Meshscale,
+    Hpa,
+}
+
+impl fmt::Display for Autoscaler {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Meshscale => "meshscale",
+            Self::Hpa => "hpa",
+        })
+    }
+}
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -53,19 +69,26 @@ struct Record {
     pods: Vec<u32>,
 }
 
-pub async fn run(servers: &[Server], run: u64, lengths: [Duration; 4]) -> Result<CpuUse> {
+pub async fn run(
+    servers: &[Server],
+    autoscalers: &[Autoscaler],
+    run: u64,
+    lengths: [Duration; 4],
+) -> Result<CpuUse> {
     let names: Vec<_> = servers.iter().map(Server::to_string).collect();
     println!("Run {run} of the phases for {}, under {}", names.join(", "), slo_annotation());
     let cluster =
         ControlPlane::start_with(&[], &["--controllers=horizontal-pod-autoscaler-controller"]).await?;
     kinds::install_pod_metrics(&cluster).await?;
-    let pairs = servers.iter().flat_map(|&server| AUTOSCALERS.map(|autoscaler| (server, autoscaler)));
+    let pairs =
+        servers.iter().flat_map(|&server| autoscalers.iter().map(move |autoscaler| (server, autoscaler)));
     let services: Vec<_> = pairs
         .map(|(server, autoscaler)| server.service(&format!("{server}-{autoscaler}"), FIRST_REPLICAS))
         .collect();
     let mesh = LocalMesh::start_in(cluster, NAMESPACE, &services, &[]).await?;
     let mut scaler = mesh.start_scaler(&[]).await?;
-    let each = try_join_all(servers.iter().map(|&server| run_pair(&mesh, server, run, lengths)));
+    let each =
+        try_join_all(servers.iter().map(|&server| run_server(&mesh, server, autoscalers, run, lengths)));
     let (tables, cpu) = tokio::select! {
         outcome = machine::watch(each) => outcome?,
         error = metrics_api::serve(&mesh.control_plane.client) => return Err(error),
@@ -79,35 +102,56 @@ fn slo_annotation() -> String {
     format!("p{} < {}ms", slo::PERCENTILE, slo::LATENCY.as_millis())
 }
 
-async fn run_pair(mesh: &LocalMesh, server: Server, run: u64, lengths: [Duration; 4]) -> Result<String> {
-    let [ours, theirs] = AUTOSCALERS.map(|autoscaler| format!("{server}-{autoscaler}"));
-    let pair = [Traffic::to(mesh, server, &ours).await?, Traffic::to(mesh, server, &theirs).await?];
-    let calibrations = try_join_all(pair.iter().map(Traffic::calibrate)).await?;
-    let rate = STEADY_PODS * calibrations[0].capacity(server).midpoint(calibrations[1].capacity(server));
+async fn run_server(
+    mesh: &LocalMesh,
+    server: Server,
+    autoscalers: &[Autoscaler],
+    run: u64,
+    lengths: [Duration; 4],
+) -> Result<String> {
+    let connect = async |autoscaler| Traffic::to(mesh, server, &format!("{server}-{autoscaler}")).await;
+    let traffics = try_join_all(autoscalers.iter().map(connect)).await?;
+    let calibrations = try_join_all(traffics.iter().map(Traffic::calibrate)).await?;
+    let capacities = calibrations.iter().map(|calibration| calibration.capacity(server));
+    let rate = STEADY_PODS * capacities.sum::<f64>() / calibrations.len() as f64;
 
-    let cluster = &mesh.control_plane;
-    cluster.apply(&hpa::at_half_cpu(&theirs, REPLICAS).to_string()).await?;
-    let slo = format!("meshscale.dev/slo={}", slo_annotation());
-    let min = format!("meshscale.dev/min-replicas={}", REPLICAS.start());
-    let max = format!("meshscale.dev/max-replicas={}", REPLICAS.end());
-    cluster.kubectl(&["annotate", "deployment", &ours, &slo, &min, &max]).await?;
-
-    let rows = try_join_all(pair.iter().zip(0..).map(async |(traffic, place)| {
-        tokio::time::sleep(LAG * place).await;
-        go_through_phases(traffic, rate, run, lengths).await
-    }))
+    let rows = try_join_all(traffics.iter().zip(autoscalers).zip(0..).map(
+        async |((traffic, &autoscaler), place)| {
+            let (cluster, name) = (&mesh.control_plane, &traffic.caller.service);
+            tokio::time::sleep(LAG * place).await;
+            hand_over(cluster, name, autoscaler).await?;
+            let rows = go_through_phases(traffic, rate, run, lengths).await?;
+            if autoscaler == Autoscaler::Hpa {
+                let use_seen =
+                    "--output=jsonpath={.status.currentMetrics[0].resource.current.averageUtilization}";
+                ensure!(
+                    !cluster.kubectl(&["get", "hpa", name, use_seen]).await?.is_empty(),
+                    "the HPA has no CPU use"
+                );
+            }
+            Ok(rows)
+        },
+    ))
     .await?;
-    let use_seen = "--output=jsonpath={.status.currentMetrics[0].resource.current.averageUtilization}";
-    ensure!(!cluster.kubectl(&["get", "hpa", &theirs, use_seen]).await?.is_empty(), "the HPA has no CPU use");
 
     let mut table = format!("{server}, at {rate:.0} and then {:.0} requests a second\n", rate * 2.0);
     table += "phase     autoscaler  windows outside  failed  mean pods  changes  replicas\n";
     for (index, (_, phase)) in PHASES.iter().enumerate() {
-        for (autoscaler, rows) in AUTOSCALERS.iter().zip(&rows) {
+        for (autoscaler, rows) in autoscalers.iter().zip(&rows) {
             table += &format!("{phase:9} {autoscaler:10}  {}\n", rows[index]);
         }
     }
     Ok(table)
+}
+
+async fn hand_over(cluster: &ControlPlane, deployment: &str, autoscaler: Autoscaler) -> Result<()> {
+    if autoscaler == Autoscaler::Hpa {
+        return cluster.apply(&hpa::at_half_cpu(deployment, REPLICAS).to_string()).await.map(drop);
+    }
+    let slo = format!("meshscale.dev/slo={}", slo_annotation());
+    let min = format!("meshscale.dev/min-replicas={}", REPLICAS.start());
+    let max = format!("meshscale.dev/max-replicas={}", REPLICAS.end());
+    cluster.kubectl(&["annotate", "deployment", deployment, &slo, &min, &max]).await.map(drop)
 }
 
 /// Gives a row for each phase. The load stays doubled to the end.

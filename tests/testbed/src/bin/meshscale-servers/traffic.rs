@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 /// Of the log-normal sizes of requests.
 pub const SIZE_CV: f64 = 0.5;
-pub const WARM_UP_STEP: Duration = Duration::from_secs(2);
+const WARM_UP_STEP: Duration = Duration::from_secs(2);
 /// Pods are warm once their compilers have had under this share of their CPU time for this many steps.
 const SETTLED: (f64, usize) = (0.05, 5);
 const LONGEST_WARM_UP: Duration = Duration::from_secs(600);
