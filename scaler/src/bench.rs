@@ -20,6 +20,9 @@ pub struct Args {
     /// Also run the random meshes that these seeds generate, such as 1-30
     #[arg(long, value_name = "FIRST-LAST", value_parser = parse_seeds)]
     meshes: Option<RangeInclusive<u64>>,
+    /// Generate them with real runtimes, releases and a lost node
+    #[arg(long, requires = "meshes")]
+    production: bool,
     /// As for `simulate`. May be repeated. Only these are run [default: auto, hpa, foresight, and --rivals]
     #[arg(long = "strategy", short, value_name = "STRATEGY")]
     strategies: Vec<Strategy>,
@@ -46,7 +49,8 @@ pub fn execute(args: Args) -> anyhow::Result<()> {
             scenarios.push(load(&file)?);
         }
     }
-    scenarios.extend(args.meshes.into_iter().flatten().map(generate::scenario));
+    let generate = if args.production { generate::production::scenario } else { generate::scenario };
+    scenarios.extend(args.meshes.into_iter().flatten().map(generate));
     let only = |strategies| Comparison::new(strategies, args.promise);
     let comparison = match args.strategies {
         _ if args.ablation => only(bench::ablation()),

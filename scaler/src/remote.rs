@@ -120,6 +120,7 @@ impl Remote {
     pub async fn scenario(&self, entry: Option<&str>, history: Duration) -> Result<String> {
         let query = form_urlencoded::Serializer::new(String::new())
             .append_pair("namespace", &self.namespace)
+            .append_pair("orElsewhere", &self.args.namespace.is_none().to_string())
             .append_pair("seconds", &history.as_secs().to_string())
             .extend_pairs(entry.map(|entry| ("entry", entry)))
             .finish();

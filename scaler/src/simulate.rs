@@ -20,6 +20,9 @@ pub struct Args {
     /// Run the random mesh that this seed generates
     #[arg(long, value_name = "SEED", conflicts_with = "file")]
     mesh: Option<u64>,
+    /// Generate it with real runtimes, releases and a lost node
+    #[arg(long, requires = "mesh")]
+    production: bool,
     /// auto, microscaler, hpa, keda, kpa, fixed or foresight, with settings as in `hpa:target=0.6,hold=60s`
     /// or `hpa:tuned` or `hpa:per-service`; or a paper's method: local, global, printed, threshold; or one that resizes pods: k8s-cpu,
     /// k8s-cpu-fast, autothrottle, pre-hvpa, hpa-vpa, or `auto:resize=cpu+memory`. May be repeated [default: auto and hpa]
@@ -54,14 +57,12 @@ struct Line<'a> {
 pub fn execute(args: Args) -> anyhow::Result<()> {
     let mut stdout = std::io::stdout();
     if args.print_scenario {
-        return Ok(write!(
-            stdout,
-            "{}",
-            args.mesh.map_or(meshscale_sim::EXAMPLE.to_owned(), generate::yaml)
-        )?);
+        let yaml = if args.production { generate::production::yaml } else { generate::yaml };
+        return Ok(write!(stdout, "{}", args.mesh.map_or(meshscale_sim::EXAMPLE.to_owned(), yaml))?);
     }
     let scenario = match (&args.file, args.mesh) {
         (Some(path), _) => load(path)?,
+        (None, Some(seed)) if args.production => generate::production::scenario(seed),
         (None, Some(seed)) => generate::scenario(seed),
         (None, None) => Scenario::parse("shop-day", meshscale_sim::EXAMPLE, Path::new(""))?,
     };

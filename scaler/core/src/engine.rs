@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use meshscale_report::{Report, Traffic};
 use serde::{Deserialize, Serialize};
 
+use crate::diagnose::Diagnosis;
 use crate::graph::{self, Node};
 use crate::learn::Learned;
 use crate::observe::{Observer, RepeatedReport};
@@ -53,6 +54,8 @@ impl Checkpoint {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SavedWorkload {
+    #[serde(default)]
+    diagnosis: Diagnosis,
     learned: Learned,
     guard: Guard,
     auto: auto::Memory,
@@ -78,8 +81,8 @@ impl SavedWorkload {
     /// Returns whether it had any of that part.
     pub fn give_up(&mut self, part: Expendable) -> bool {
         match part {
-            Expendable::OldLoadHistory => self.auto.forget_old_load(),
-            Expendable::LoadHistory => self.auto.forget_load(),
+            Expendable::OldLoadHistory => self.auto.source.forget_old_load(),
+            Expendable::LoadHistory => self.auto.source.forget_load(),
             Expendable::Callees => !std::mem::take(&mut self.learned.calls.by_callee).is_empty(),
             Expendable::Models => {
                 self.auto = auto::Memory::default();
@@ -100,18 +103,25 @@ impl Engine {
     }
 
     pub fn restore(settings: Settings, checkpoint: Checkpoint) -> Self {
-        let restore = |(id, SavedWorkload { learned, guard, auto, size }): (WorkloadId, SavedWorkload)| {
-            let fresh = Remembered::of(&id);
-            let state =
-                State { learned, guard: guard.after_restart(), size: size.after_restart(), ..fresh.state };
-            (id, Remembered { state, auto, ..fresh })
-        };
+        let restore =
+            |(id, SavedWorkload { diagnosis, learned, guard, auto, size }): (WorkloadId, SavedWorkload)| {
+                let fresh = Remembered::of(&id);
+                let state = State {
+                    diagnosis,
+                    learned,
+                    guard: guard.after_restart(),
+                    size: size.after_restart(),
+                    ..fresh.state
+                };
+                (id, Remembered { state, auto, ..fresh })
+            };
         Self { settings, workloads: checkpoint.workloads.into_iter().map(restore).collect() }
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
         let save = |(id, Remembered { state, auto, .. }): (&WorkloadId, &Remembered)| {
             let saved = || SavedWorkload {
+                diagnosis: state.diagnosis.clone(),
                 learned: state.learned.clone(),
                 guard: state.guard.clone(),
                 auto: auto.clone(),
@@ -133,7 +143,7 @@ impl Engine {
 
     /// The history of the load that a workload takes from outside its application, newest first.
     pub fn outside_load(&self, workload: &WorkloadId) -> Vec<(Time, f64)> {
-        self.workloads.get(workload).map(|remembered| remembered.auto.outside_load()).unwrap_or_default()
+        self.workloads.get(workload).map(|remembered| remembered.auto.source.history()).unwrap_or_default()
     }
 
     /// Records that a decision's change was written.
@@ -180,8 +190,24 @@ impl Engine {
             let replicas = state.guard.writers.observe(now, workload);
             let round = state.observer.close_round(now, workload, settings.microscaler_window);
             state.size.observe(now, workload, &round);
-            state.learned.is_throttled = state.size.is_throttled();
-            state.learned.add(now, workload, &round, &state.observer.recent, settings.uses(Stage::StepDown));
+            state.surroundings.is_throttled = state.size.is_throttled();
+            let State { observer, diagnosis, learned, surroundings, .. } = state;
+            diagnosis.update(
+                now,
+                workload,
+                &round,
+                &observer.recent,
+                observer.arrivals.rate(),
+                learned.normal(&round),
+            );
+            learned.add(
+                now,
+                workload,
+                &round,
+                diagnosis,
+                *surroundings,
+                settings.uses(Stage::GaussianProcess),
+            );
             nodes.push(Node::new(id, workload, state, round, replicas));
         }
 
@@ -226,7 +252,8 @@ fn decision(now: Time, node: Node, allowed: Allowed, ids: &[&WorkloadId]) -> Dec
 }
 
 fn evidence(node: &Node, ids: &[&WorkloadId]) -> Evidence {
-    let (learned, recent, rates) = (&node.state.learned, &node.state.observer.recent, node.round.calls());
+    let State { observer, diagnosis, learned, .. } = &*node.state;
+    let (recent, rates) = (&observer.recent, node.round.calls());
     let slos = node.slos().iter().enumerate();
     let callees = learned.calls.by_callee.iter().map(|(name, call)| CalleeEvidence {
         name: name.clone(),
@@ -248,7 +275,7 @@ fn evidence(node: &Node, ids: &[&WorkloadId]) -> Evidence {
         p50: recent.p50,
         p90: recent.p90,
         service_power: recent.service_power(),
-        unloaded_service_power: learned.unloaded_power(),
+        unloaded_service_power: diagnosis.unloaded_power(),
         planned_rate: node.proposal.planned_rate,
         capacity_per_pod: node.estimate.map(|estimate| estimate.pod.capacity()),
         capacity_is_lower_bound: node.estimate.is_some_and(|estimate| estimate.is_lower_bound),
@@ -256,6 +283,8 @@ fn evidence(node: &Node, ids: &[&WorkloadId]) -> Evidence {
         own_time: node.estimate.map(|estimate| estimate.own_time),
         holds_workers: node.estimate.is_some_and(|estimate| estimate.holds_workers),
         startup: learned.startup.known(),
+        cold_start: learned.warmup.cold_start(),
+        cpu_limit: learned.cpu_limit(),
         callees: callees.collect(),
         calls: calls.collect(),
         outside_delay: node.outside_delay,

@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 
 use meshscale_report::Traffic;
 
-use crate::learn::{Estimate, FAILING_SHARE, Surroundings};
-use crate::observe::Round;
+use crate::diagnose::Health;
+use crate::learn::Estimate;
+use crate::observe::{FAILING_SHARE, Round};
 use crate::size::PodResize;
 use crate::state::State;
-use crate::{AdviceOnly, Cluster, Finding, Mode, Reason, Slo, Strategy, Time, Workload, WorkloadId};
+use crate::{
+    AdviceOnly, Cluster, Finding, Mode, PodState, Reason, Slo, Strategy, Time, Workload, WorkloadId,
+};
 
 pub(crate) struct Edge {
     pub to: usize,
@@ -92,13 +95,13 @@ impl<'a> Node<'a> {
         if policy.mode == Mode::Off { &[] } else { &policy.slos }
     }
 
-    /// The tightest of its targets that the last window missed, in seconds.
-    pub fn missed_target(&self) -> Option<f64> {
-        let recent = &self.state.observer.recent;
-        let targets = self.slos().iter().map(|slo| slo.latency.as_secs_f64()).enumerate();
-        let missed =
-            targets.filter(|&(index, target)| recent.has_failures() || recent.at_slo(index) > Some(target));
-        missed.map(|(_, target)| target).reduce(f64::min)
+    /// Nothing shows that pods added now would be useless.
+    pub fn would_more_pods_help(&self) -> bool {
+        let is_held_up =
+            self.state.surroundings.callee_is_overloaded && self.estimate.is_some_and(|it| it.holds_workers);
+        !matches!(self.state.diagnosis.now.health, Health::Skewed | Health::Waiting)
+            && !is_held_up
+            && self.workload.count(PodState::Unschedulable) == 0
     }
 
     /// Requests each second that it was asked to serve, those that never reached a pod included.
@@ -110,10 +113,13 @@ impl<'a> Node<'a> {
             return if self.called > 0.0 {
                 Some(self.called)
             } else {
-                self.state.learned.rate_from_cpu(self.workload)
+                self.state
+                    .learned
+                    .rate_from_cpu(self.workload)
+                    .filter(|&rate| rate > self.state.observer.arrivals.rate())
             };
         };
-        let level = self.state.learned.arrivals.rate();
+        let level = self.state.observer.arrivals.rate();
         let arrived = match (self.round.is_shifting, self.called > level / 2.0) {
             (false, _) => arrived,
             (true, false) => arrived.max(level),
@@ -186,23 +192,12 @@ pub(crate) fn connect(nodes: &mut [Node], cluster: &Cluster) {
 
 /// Tells each service what its neighbours show, for the next round's learning.
 fn note_surroundings(nodes: &mut [Node]) {
-    /// A service that holds requests for less than this share of a target is not why it is missed.
-    const SUSPECT_SHARE: f64 = 0.3;
     for index in 0..nodes.len() {
-        let callee_is_saturated =
-            nodes[index].edges.iter().any(|edge| nodes[edge.to].state.learned.condition.is_saturated);
-        let delay_behind =
-            nodes[index].edges.iter().map(|edge| edge.awaited * delay_behind(&nodes[edge.to])).sum();
-        nodes[index].state.learned.surroundings =
-            Surroundings { callee_is_saturated, may_be_short: false, delay_behind };
-    }
-    for entry in 0..nodes.len() {
-        let Some(target) = nodes[entry].missed_target() else { continue };
-        for index in reach(nodes, &[entry]) {
-            let learned = &mut nodes[index].state.learned;
-            let in_pods = learned.condition.busy + learned.condition.queued;
-            learned.surroundings.may_be_short |= in_pods > SUSPECT_SHARE * target * learned.arrivals.rate();
-        }
+        let edges = || nodes[index].edges.iter();
+        let callee_is_overloaded = edges().any(|edge| nodes[edge.to].state.diagnosis.is_overloaded());
+        let delay_behind = edges().map(|edge| edge.awaited * delay_behind(&nodes[edge.to])).sum();
+        let surroundings = &mut nodes[index].state.surroundings;
+        (surroundings.callee_is_overloaded, surroundings.delay_behind) = (callee_is_overloaded, delay_behind);
     }
 }
 
@@ -211,7 +206,7 @@ fn note_surroundings(nodes: &mut [Node]) {
 fn delay_behind(node: &Node) -> f64 {
     let Some(Estimate { pod, .. }) = node.estimate else { return 0.0 };
     let pods = f64::from(node.round.ready.max(1));
-    let busy = (node.state.learned.arrivals.rate() / (pods * pod.capacity())).min(1.0);
+    let busy = (node.state.observer.arrivals.rate() / (pods * pod.capacity())).min(1.0);
     busy.powf((pods * f64::from(pod.workers)).sqrt()) / (pods * pod.capacity())
 }
 
@@ -219,7 +214,7 @@ fn delay_behind(node: &Node) -> f64 {
 fn shares(nodes: &[Node], behind: &[WorkloadId]) -> Vec<(usize, f64)> {
     let found: Vec<usize> = behind.iter().filter_map(|id| find(nodes, id)).collect();
     let weight = |index: usize| {
-        nodes[index].state.learned.arrivals.rate() + 1e-9 * f64::from(nodes[index].replicas.max(1))
+        nodes[index].state.observer.arrivals.rate() + 1e-9 * f64::from(nodes[index].replicas.max(1))
     };
     let total: f64 = found.iter().map(|&index| weight(index)).sum();
     found.iter().map(|&index| (index, weight(index) / total)).collect()

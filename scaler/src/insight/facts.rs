@@ -77,6 +77,7 @@ impl Detail {
             ("Headroom", headroom),
             ("Calls", (!calls.is_empty()).then(|| calls.join(", "))),
             ("Start-up", evidence.startup.map(|seconds| format!("{seconds:.0}s"))),
+            ("Warm-up", evidence.cold_start.map(|cold| cold.to_string())),
             (
                 "Policy",
                 Some(

@@ -3,6 +3,7 @@
 mod facts;
 mod fault;
 mod paused;
+mod slow_start;
 mod units;
 
 use std::collections::BTreeSet;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::fault::{Fault, FaultKind};
 pub use self::paused::{PauseSource, Paused};
+pub use self::slow_start::SlowStart;
 pub use self::units::{clock, latency, latency_over, rate, timestamp};
 use self::units::{shown, span};
 

@@ -46,8 +46,14 @@ pub async fn execute(Args { selection, keep_sizes }: Args) -> anyhow::Result<()>
 /// The CPU use, in percent, at which an HPA keeps the present count, if load is what set that count.
 fn use_that_holds(detail: &Detail) -> Option<f64> {
     let Decision { reason, hold, replicas, .. } = &detail.decision;
-    let is_set_by_load = matches!(reason, Reason::Load | Reason::HurtBefore { .. } | Reason::Settled)
-        && hold.is_none()
+    let is_set_by_load = matches!(
+        reason,
+        Reason::Load
+            | Reason::RoomForColdPods
+            | Reason::RecentlyNeeded
+            | Reason::HurtBefore { .. }
+            | Reason::Settled
+    ) && hold.is_none()
         && *replicas > detail.bounds().0;
     detail.cpu_utilisation.filter(|_| is_set_by_load).map(|share| (100.0 * share).floor().max(1.0))
 }

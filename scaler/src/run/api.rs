@@ -17,6 +17,7 @@ use super::scaler::Scaler;
 use super::summary::Summary;
 use super::{checkup, metrics, recollection};
 use crate::dashboard;
+use crate::insight::SlowStart;
 
 /// A read whose caller has been checked, in a form that a follower can pass to the leader.
 #[derive(Serialize, Deserialize)]
@@ -85,6 +86,11 @@ pub async fn answer(scaler: &Scaler, read: &[u8]) -> Option<Response> {
     let path: Vec<_> = path.split('/').skip(1).collect();
     if path == ["api", "v1", "faults"] {
         return Some(Json(checkup::faults(scaler, &view, &decisions, &readable).await).into_response());
+    }
+    if path == ["api", "v1", "slow-starts"] {
+        let visible = decisions.iter().filter(|it| readable.allows(&it.workload.namespace));
+        let advised: Vec<_> = visible.flat_map(|it| SlowStart::advised(it, &view.cluster)).collect();
+        return Some(Json(advised).into_response());
     }
     // Each round needs this lock too, so it is given up before anything is rendered.
     let history = scaler.history.lock().await;

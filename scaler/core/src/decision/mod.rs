@@ -53,6 +53,20 @@ pub enum Reason {
     Load,
     /// Extra capacity to work off requests that queue here or upstream.
     Backlog,
+    /// More pods, so that cold ones here or elsewhere in the application do not break the SLO.
+    ColdPods,
+    /// Its pods are kept so idle that a new one can carry its share while it is cold.
+    RoomForColdPods,
+    /// One more pod, to see how slow new pods are.
+    MeasuringWarmup,
+    /// The count from before pods were added to an overload and served no more.
+    PodsDidNotHelp,
+    /// Fewer would do now, but have not for long enough.
+    RecentlyNeeded,
+    /// Fewer would do now, but pods that were asked for have yet to start or warm.
+    PodsWarming,
+    /// Its load or the cost of a request has just collapsed, and may come back at once.
+    LoadCollapsed,
     /// A smaller count hurt, so a pod is kept to this many requests a second.
     HurtBefore { rate_per_pod: f64 },
     /// Fewer pods would have to be larger than they were created.
@@ -63,7 +77,7 @@ pub enum Reason {
     WaitingItsTurn,
     /// A count that Bayesian optimisation is trying.
     Searching { trial: u32 },
-    /// One replica fewer, to see whether the SLO holds.
+    /// Fewer replicas than have carried this load before, to see whether the SLO holds.
     SteppingDown,
     /// The last count that met the SLO.
     Settled,
@@ -85,6 +99,7 @@ pub enum Hold {
     ShrinkingInSteps,
     GrowingInSteps,
     PodsCrash,
+    NewPodsFail,
     DisruptionBudget,
     MinReplicas,
     MaxReplicas,
@@ -192,12 +207,32 @@ pub struct Evidence {
     /// A request keeps its worker while it waits for callees.
     pub holds_workers: bool,
     pub startup: Option<f64>,
+    /// Absent unless new pods have been seen to be slow.
+    #[serde(default)]
+    pub cold_start: Option<ColdStart>,
+    /// Absent unless it has a CPU limit, and the metrics API has shown what requests use of it.
+    #[serde(default)]
+    pub cpu_limit: Option<CpuLimit>,
     pub callees: Vec<CalleeEvidence>,
     /// Its calls to other workloads, and the time that a request waits for anything else.
     pub calls: Vec<CallEvidence>,
     pub outside_delay: f64,
     /// Empty unless it is resized in place.
     pub containers: Vec<ContainerEvidence>,
+}
+
+/// A pod's CPU limit, and the rate that would use it up.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CpuLimit {
+    pub cores: f64,
+    pub rate: f64,
+}
+
+/// A new pod's requests cost up to this multiple of the usual, until it has been Ready for this many seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ColdStart {
+    pub cost: f64,
+    pub seconds: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{AdviceOnly, Decision, Finding, Hold, Reason};
+use super::{AdviceOnly, ColdStart, Decision, Finding, Hold, Reason};
 use crate::Pause;
 
 impl Display for Decision {
@@ -39,6 +39,23 @@ impl Display for Reason {
             Self::Learning => write!(out, "too few of its requests have been seen to size it"),
             Self::Load => write!(out, "the fewest cores that keep the SLO"),
             Self::Backlog => write!(out, "extra capacity to work off queued requests"),
+            Self::ColdPods => {
+                write!(out, "new pods are slow until they are warm, so more pods share the load meanwhile")
+            }
+            Self::RoomForColdPods => {
+                write!(out, "new pods are slow until they are warm, so each pod is given less load")
+            }
+            Self::MeasuringWarmup => {
+                write!(out, "one pod is added once, to measure how slow new pods are before a rollout does")
+            }
+            Self::PodsDidNotHelp => write!(out, "pods that were added served no more requests"),
+            Self::RecentlyNeeded => write!(out, "fewer pods would do now, but have not been enough for long"),
+            Self::PodsWarming => {
+                write!(out, "fewer pods would do now, but new ones are still starting or warming up")
+            }
+            Self::LoadCollapsed => {
+                write!(out, "its work fell suddenly and may return, so its pods are kept for ten minutes")
+            }
             Self::HurtBefore { rate_per_pod } => {
                 write!(out, "more than {rate_per_pod:.0}/s a pod has broken the SLO before")
             }
@@ -48,9 +65,15 @@ impl Display for Reason {
                 write!(out, "latency is outside the SLA band, but not through this service")
             }
             Self::Searching { trial } => write!(out, "trial {trial} of the Bayesian search"),
-            Self::SteppingDown => write!(out, "trying one replica fewer"),
+            Self::SteppingDown => write!(out, "trying fewer pods than have carried this load before"),
             Self::Settled => write!(out, "the best count that the search found"),
         }
+    }
+}
+
+impl Display for ColdStart {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        write!(out, "a new pod is {:.1} times as slow for {}s", self.cost, self.seconds)
     }
 }
 
@@ -71,6 +94,9 @@ impl Display for Hold {
             Self::ShrinkingInSteps => "it shrinks in bounded steps",
             Self::GrowingInSteps => "more load does not explain so many, so it grows in bounded steps",
             Self::PodsCrash => "its new pods crash",
+            Self::NewPodsFail => {
+                "its newest pods fail every request, as when a database has no connection left"
+            }
             Self::DisruptionBudget => "its PodDisruptionBudget needs more",
             Self::MinReplicas => "it is at min-replicas",
             Self::MaxReplicas => "it is at max-replicas",

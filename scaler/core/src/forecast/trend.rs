@@ -49,11 +49,6 @@ impl Trend {
         self.ramps = SPANS.into_iter().filter_map(ramp).collect();
     }
 
-    /// The mean of the last seconds.
-    pub fn mean(&self, seconds: usize) -> f64 {
-        self.rates.iter().take(seconds).sum::<f64>() / seconds.min(self.rates.len()).max(1) as f64
-    }
-
     /// The rate `lead` seconds ahead, if it is on a ramp.
     pub fn ahead(&self, lead: u32) -> Option<f64> {
         let end = |(line, belief): &(Line, f64)| {

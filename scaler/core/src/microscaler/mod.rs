@@ -65,9 +65,8 @@ impl Memory {
             let node = &nodes[index];
             let patience = PATIENCE + Duration::from_secs_f64(node.state.learned.startup.seconds());
             let has_arrived =
-                node.round.ready == current.search.count && !node.state.learned.condition.is_overloaded;
-            let is_short =
-                node.round.ready == current.search.count && node.state.learned.condition.is_growing;
+                node.round.ready == current.search.count && !node.state.diagnosis.is_overloaded();
+            let is_short = node.round.ready == current.search.count && node.state.diagnosis.now.is_growing;
             !has_arrived && !is_short && now.is_within(patience, current.asked)
         });
         if is_changing || !nodes[entry].round.has_data() {
@@ -129,7 +128,7 @@ impl Memory {
 /// A trial below this would be an overload that is known beforehand.
 fn fewest_that_keep_up(node: &Node) -> u32 {
     let known = node.estimate.filter(|estimate| !estimate.is_lower_bound);
-    known.map_or(1, |estimate| (node.state.learned.arrivals.rate() / estimate.pod.capacity()).ceil() as u32)
+    known.map_or(1, |estimate| (node.state.observer.arrivals.rate() / estimate.pod.capacity()).ceil() as u32)
 }
 
 /// The worst of an entry's percentiles over their targets. Failures count as late.
@@ -144,11 +143,11 @@ fn lateness(entry: &Node, window: &Summary) -> Option<f64> {
 
 /// While another service is overloaded the entry is late whatever this one does, so its own queue judges it.
 fn own_lateness(nodes: &[Node], index: usize, waiting: &VecDeque<WorkloadId>, entry_lateness: f64) -> f64 {
-    let is_overloaded = |other: usize| other != index && nodes[other].state.learned.condition.is_overloaded;
+    let is_overloaded = |other: usize| other != index && nodes[other].state.diagnosis.is_overloaded();
     let mut others =
         waiting.iter().filter_map(|id| graph::find(nodes, id)).chain(graph::reach(nodes, &[index]));
     if others.any(is_overloaded) {
-        entry_lateness.min(nodes[index].state.learned.queue_ratio / LONG_QUEUE)
+        entry_lateness.min(nodes[index].state.diagnosis.now.queue_ratio / LONG_QUEUE)
     } else {
         entry_lateness
     }
@@ -164,10 +163,10 @@ fn services_to_scale(
     let is_ours = |node: &&Node| node.strategy == Some(Strategy::Microscaler) && node.advice_only().is_none();
     let ours: Vec<&Node> =
         graph::reach(nodes, &[entry]).into_iter().map(|index| &nodes[index]).filter(is_ours).collect();
-    let queue = |node: &Node| node.state.learned.queue_ratio;
+    let queue = |node: &Node| node.state.diagnosis.now.queue_ratio;
     let stretch = |node: &Node| {
         let power = node.state.observer.window.summary(settings.microscaler_window, &[]).service_power();
-        node.state.learned.unloaded_power().zip(power).map_or(1.0, |(unloaded, power)| unloaded / power)
+        node.state.diagnosis.unloaded_power().zip(power).map_or(1.0, |(unloaded, power)| unloaded / power)
     };
     let is_short =
         |node: &Node| queue(node) > LONG_QUEUE || stretch(node) > SHORT_ABOVE && queue(node) > SHORT_QUEUE;

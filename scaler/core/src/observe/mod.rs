@@ -2,6 +2,7 @@
 
 mod pod;
 mod window;
+mod work;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,12 +13,12 @@ use meshscale_report::{Report, Traffic};
 pub use self::pod::RepeatedReport;
 use self::pod::{FORGOTTEN_AFTER, PodFeed};
 pub(crate) use self::window::{SLO_WINDOW, Summary, Window};
-use crate::{PodState, Time, Workload, WorkloadId};
+pub(crate) use self::work::{FAILING_SHARE, Work, seconds_at_work};
+use crate::smoothing::Level;
+use crate::{Pod, PodState, Time, Workload, WorkloadId};
 
 /// A pod that has been Ready for less than this may not have reported yet.
 const FIRST_REPORT_WITHIN: Duration = Duration::from_secs(10);
-/// Runtimes compile and fill caches for minutes after they turn Ready.
-const WARM_AFTER: Duration = Duration::from_secs(180);
 
 const SHORTEST_MICROS: u64 = 950_000;
 
@@ -27,9 +28,12 @@ pub(crate) struct Sample {
     /// Turns its counts into rates, and stands in for silent pods and dead workers.
     weight: f64,
     pub is_new: bool,
-    pub is_ready: bool,
-    /// Ready for long enough to learn from, and with all its proxy's workers alive.
-    pub is_warm: bool,
+    pub work: Work,
+    /// Since its pod turned Ready. Absent if the pod is not Ready.
+    pub age: Option<Duration>,
+    pub revision: Option<Arc<str>>,
+    /// Its pod is Ready, and all its proxy's workers are alive.
+    pub is_whole: bool,
 }
 
 impl Sample {
@@ -38,8 +42,8 @@ impl Sample {
         self.report.untracked_calls > 2
     }
 
-    pub fn seconds(&self) -> f64 {
-        self.report.interval_micros.max(1) as f64 / 1e6
+    pub fn is_ready(&self) -> bool {
+        self.age.is_some()
     }
 }
 
@@ -63,7 +67,7 @@ impl Round {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.silent == 0 && self.samples.iter().any(|sample| sample.is_ready)
+        self.silent == 0 && self.samples.iter().any(Sample::is_ready)
     }
 
     /// The workload's total of a count, each second.
@@ -73,6 +77,16 @@ impl Round {
 
     pub fn inbound(&self, count: impl Fn(&Traffic) -> u64) -> Option<f64> {
         self.has_data().then(|| self.per_second(|sample| count(&sample.report.inbound) as f64))
+    }
+
+    /// What its Ready pods do in one second.
+    pub fn ready_work(&self) -> Work {
+        let mut total = Work::default();
+        self.samples
+            .iter()
+            .filter(|it| it.is_ready())
+            .for_each(|sample| total.add(&sample.work, sample.weight));
+        total
     }
 
     /// Calls and failed calls each second, by callee.
@@ -103,6 +117,7 @@ pub(crate) struct Observer {
     pub window: Window,
     /// Of the last [`SLO_WINDOW`].
     pub recent: Summary,
+    pub arrivals: Level,
 }
 
 impl Observer {
@@ -123,19 +138,18 @@ impl Observer {
 
     pub fn close_round(&mut self, now: Time, workload: &Workload, window_length: Duration) -> Round {
         let ready = workload.pods.iter().filter(|pod| pod.state == PodState::Ready);
-        let ages: BTreeMap<&str, Duration> =
-            ready.map(|pod| (&*pod.name, now.since(pod.ready_since.unwrap_or(pod.created)))).collect();
-        // While every pod is young, the older half has to do.
-        let warm_after = ages.values().max().map_or(WARM_AFTER, |&oldest| WARM_AFTER.min(oldest / 2));
-        let mut round = Round { ready: ages.len() as u32, ..Round::default() };
+        let ready: BTreeMap<&str, &Pod> = ready.map(|pod| (&*pod.name, pod)).collect();
+        let age_of = |pod: &&Pod| now.since(pod.ready_since.unwrap_or(pod.created));
+        let mut round = Round { ready: ready.len() as u32, ..Round::default() };
 
         round.is_shifting = self.earlier_ready != [round.ready; 2];
         self.earlier_ready = [round.ready, self.earlier_ready[0]];
 
-        let mut absent = ages.values().filter(|&&age| age > FIRST_REPORT_WITHIN).count() as u32;
+        let mut absent = ready.values().map(age_of).filter(|&age| age > FIRST_REPORT_WITHIN).count() as u32;
         for (name, feed) in &mut self.pods {
             let is_new = std::mem::take(&mut feed.is_new);
-            let age = ages.get(name.as_str()).copied();
+            let pod = ready.get(name.as_str());
+            let age = pod.map(age_of);
             if !(is_new || age.is_some() && feed.is_fresh(now)) {
                 continue;
             }
@@ -151,16 +165,21 @@ impl Observer {
                 weight: 1e6 / feed.latest.interval_micros.max(SHORTEST_MICROS) as f64 / live_share,
                 report: Arc::clone(&feed.latest),
                 is_new,
-                is_ready: age.is_some(),
-                is_warm: age >= Some(warm_after) && live_share == 1.0,
+                work: Work::of(&feed.latest),
+                age,
+                revision: pod.map(|pod| Arc::clone(&pod.revision)),
+                is_whole: age.is_some() && live_share == 1.0,
             });
         }
         round.silent += absent;
-        let present = round.samples.iter().filter(|sample| sample.is_ready).count() as f64;
-        for sample in round.samples.iter_mut().filter(|sample| sample.is_ready) {
+        let present = round.samples.iter().filter(|sample| sample.is_ready()).count() as f64;
+        for sample in round.samples.iter_mut().filter(|sample| sample.is_ready()) {
             sample.weight *= (present + f64::from(absent)) / present;
         }
 
+        if let Some(rate) = round.inbound(Traffic::demand) {
+            self.arrivals.add(if round.is_shifting { rate.max(self.arrivals.rate()) } else { rate });
+        }
         round.slid = self.window.advance(window_length);
         if round.slid {
             self.recent = self.window.summary(SLO_WINDOW, &workload.policy.slos);

@@ -56,7 +56,7 @@ pub enum Strategy {
     Microscaler,
 }
 
-/// How dearly time out of the SLO is priced against cores.
+/// How much of the time the SLO is kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Priority {
@@ -67,7 +67,16 @@ pub enum Priority {
 }
 
 impl Priority {
-    /// What time out of the SLO costs: at 10, 1% of the time costs as much as 10% more cores.
+    /// The share of ten-second windows that may be outside the SLO.
+    pub fn allowed_share(self) -> f64 {
+        match self {
+            Self::Cost => 0.02,
+            Self::Balanced => 0.005,
+            Self::Latency => 0.001,
+        }
+    }
+
+    /// What time out of the SLO costs when pods are resized: at 10, 1% of the time costs as much as 10% more cores.
     pub(crate) fn price(self) -> f64 {
         match self {
             Self::Cost => 2.5,

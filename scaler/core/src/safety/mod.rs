@@ -19,6 +19,8 @@ use crate::{AdviceOnly, Cluster, Finding, Hold, Pause, PodState, Policy, Setting
 const UNEXPLAINED_GROWTH: f64 = 4.0;
 /// An overload buys at most this multiple of the pods that would carry the load as they did when it began.
 const OVERLOAD_GROWTH: f64 = 2.5;
+/// Fewer new pods than this that fail every request may be one bad node.
+const FAILING_NEWCOMERS: u32 = 3;
 
 /// A count, and the rule that last moved it.
 pub(crate) struct Allowed {
@@ -83,7 +85,7 @@ fn add_findings(node: &mut Node, signs: &Signs) {
         some(PodState::Unschedulable).map(|pods| Finding::Unschedulable { pods }),
         some(PodState::Crashing).map(|pods| Finding::Crashing { pods }),
         signs.skew.map(|share| Finding::Skew { share }),
-        (signs.is_futile || signs.is_delayed).then_some(Finding::UnseenDownstream),
+        signs.is_futile.then_some(Finding::UnseenDownstream),
         writers.has_rival().then(|| Finding::RivalWriter { name: writers.last_foreign_writer.clone() }),
         (workload.policy.max_replicas)
             .filter(|&max| floor_set_by_hand(node) > max)
@@ -115,7 +117,10 @@ fn allow(now: Time, node: &Node, signs: &Signs, failing_caller: Option<Hold>) ->
         // Pods that no node has room for serve nothing, so giving them up is no loss.
         let placed = replicas.saturating_sub(workload.count(PodState::Unschedulable));
         if let Some(hold) = reason_not_to_shrink {
-            let floor = if guard.has_full_window() { placed } else { replicas };
+            // Nor is giving up the newest pods, which go first, where only they fail.
+            let of_use =
+                placed.saturating_sub(if hold == Hold::Failing { signs.failing_newcomers } else { 0 });
+            let floor = if guard.has_full_window() { of_use } else { replicas };
             // Where a step would stop at the same count, this is still the reason.
             if floor > node.proposal.wanted && floor >= allowed.target {
                 (allowed.target, allowed.hold) = (floor, Some(hold));
@@ -125,6 +130,9 @@ fn allow(now: Time, node: &Node, signs: &Signs, failing_caller: Option<Hold>) ->
     allowed.at_most(step_ceiling(node, signs), Hold::GrowingInSteps);
     if allowed.target > replicas && crashes::new_pods_crash(now, workload) {
         allowed.at_most(replicas, Hold::PodsCrash);
+    }
+    if signs.failing_newcomers >= FAILING_NEWCOMERS && !workload.is_rolling_out {
+        allowed.at_most(signs.serving.saturating_sub(signs.failing_newcomers), Hold::NewPodsFail);
     }
     allowed.at_least(workload.scheduled_floor, Hold::Schedule);
     allowed.at_least(*bounds.start(), Hold::MinReplicas);

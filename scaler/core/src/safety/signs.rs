@@ -3,6 +3,11 @@
 use meshscale_report::Traffic;
 
 use crate::graph::Node;
+use crate::observe::Round;
+use crate::state::State;
+
+/// Pods are well if they serve this many requests in a round with no error.
+const CLEAN_REQUESTS: u64 = 20;
 
 /// One round's. Rates are in requests a second.
 pub(super) struct Signs {
@@ -11,10 +16,10 @@ pub(super) struct Signs {
     pub is_complete: bool,
     pub is_overloaded: bool,
     pub is_failing: bool,
+    /// Its newest pods that serve nothing while the older ones serve, as when a database has no connection left.
+    pub failing_newcomers: u32,
     /// Pods were added to this overload, and served no more requests.
     pub is_futile: bool,
-    /// Its delay is not queueing.
-    pub is_delayed: bool,
     /// The share of the traffic on one swamped pod.
     pub skew: Option<f64>,
     /// Ready pods that its count still covers.
@@ -34,24 +39,38 @@ pub(super) struct Signs {
 
 impl Signs {
     pub fn of(node: &Node) -> Self {
-        let (round, learned) = (&node.round, &node.state.learned);
+        let (round, State { observer, diagnosis, learned, .. }) = (&node.round, &*node.state);
         let streams = round.inbound(|traffic| traffic.streams).unwrap_or(0.0);
         Self {
             has_data: round.has_data(),
             is_complete: round.is_complete(),
-            is_overloaded: learned.condition.is_overloaded,
+            is_overloaded: diagnosis.is_overloaded(),
             is_failing: node.is_failing(),
-            is_futile: learned.condition.futile_above().is_some(),
-            is_delayed: node.estimate.is_some_and(|estimate| estimate.is_delayed),
-            skew: learned.condition.lasting_skew(),
+            failing_newcomers: failing_newcomers(round),
+            is_futile: diagnosis.futile_above().is_some(),
+            skew: diagnosis.lasting_skew(),
             serving: round.ready.min(node.replicas),
             service_share: node.service_share,
-            busy_workers: learned.condition.busy,
+            busy_workers: diagnosis.now.busy,
             is_streaming: streams >= f64::from(round.ready) && Some(streams) > round.inbound(Traffic::demand),
-            rate: learned.arrivals.rate(),
+            rate: observer.arrivals.rate(),
             call_rate: node.edges.iter().filter_map(|edge| edge.rate).sum(),
             usual_rate_per_pod: learned.usual_rate_per_pod(),
-            overloaded_rate_per_pod: learned.condition.overloaded_rate_per_pod(),
+            overloaded_rate_per_pod: diagnosis.overloaded_rate_per_pod(),
         }
     }
+}
+
+fn failing_newcomers(round: &Round) -> u32 {
+    let ready = || round.samples.iter().filter(|it| it.is_ready());
+    let newest_serving = ready().filter(|it| it.report.inbound.successes() > 0).map(|it| it.age).min();
+    let (failing, others): (Vec<_>, Vec<_>) = ready().partition(|it| {
+        let traffic = &it.report.inbound;
+        traffic.errors > 0 && traffic.successes() == 0 && Some(it.age) <= newest_serving
+    });
+    let (errors, successes) = others.iter().fold((0, 0), |(errors, successes), it| {
+        (errors + it.report.inbound.errors, successes + it.report.inbound.successes())
+    });
+    // Errors that fall anywhere can seem to pick the newest pods by chance.
+    if errors == 0 && successes >= CLEAN_REQUESTS { failing.len() as u32 } else { 0 }
 }

@@ -46,8 +46,8 @@ fn acts(node: &Node) -> bool {
 /// Requests a second that a pod's workers can serve with any quota, unless CPU is all that is known to limit them.
 /// Nothing is learned of the workers while pods are throttled.
 fn worker_capacity(now: Time, node: &mut Node) -> Option<f64> {
-    let (learned, sizing) = (&node.state.learned, &mut node.state.size);
-    let is_stuck = learned.condition.is_overloaded && learned.condition.is_growing && !learned.is_throttled;
+    let (diagnosis, sizing) = (&node.state.diagnosis, &mut node.state.size);
+    let is_stuck = diagnosis.is_overloaded() && diagnosis.now.is_growing && !sizing.is_throttled();
     sizing.stuck_rounds = if is_stuck { sizing.stuck_rounds.saturating_add(1) } else { 0 };
     if sizing.stuck_rounds >= STUCK_ROUNDS {
         sizing.workers_bound = Some(now);
@@ -55,7 +55,7 @@ fn worker_capacity(now: Time, node: &mut Node) -> Option<f64> {
     let estimate = node.estimate?;
     let cost: f64 = sizing.containers.values().filter_map(|sizer| sizer.cpu.cost()).sum();
     let has_spare_workers = estimate.is_lower_bound
-        && cost > COMPUTING_SHARE * estimate.pod.hold_time
+        && cost > COMPUTING_SHARE * estimate.own_time
         && !sizing.workers_bound.is_some_and(|at| now.is_within(WORKERS_BOUND_FOR, at));
     (!has_spare_workers).then(|| estimate.pod.capacity())
 }
@@ -79,10 +79,10 @@ pub(crate) fn widen(now: Time, nodes: &mut [Node], cluster: &Cluster) {
         }
         let workers = cores.ceil().max(1.0);
         let pod = PodModel { workers: workers as u32, hold_time: workers / by_quota, wait_factor: 1.0 };
-        let own_time = cores / by_quota;
-        let unlearned =
-            Estimate { pod, holds_workers: false, is_lower_bound: false, own_time, is_delayed: false };
-        node.estimate = Some(Estimate { pod, is_lower_bound: false, ..node.estimate.unwrap_or(unlearned) });
+        let mut widened =
+            Estimate::of(pod, node.estimate.map_or(cores / by_quota, |learned| learned.own_time));
+        widened.tried_rate = by_quota;
+        node.estimate = Some(widened);
     }
 }
 

@@ -6,8 +6,7 @@ use super::Container;
 use super::records::ContainerRecord;
 use super::throttling::PERIOD;
 use crate::Time;
-use crate::learn::{FAILING_SHARE, busy_and_queued};
-use crate::observe::Round;
+use crate::observe::{FAILING_SHARE, Round};
 
 /// What the mesh saw of a mean Ready pod in one second.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,8 +23,7 @@ impl PodTraffic {
         let pods = f64::from(round.ready.max(1));
         let served = round.inbound(Traffic::successes).unwrap_or(0.0);
         let errors = round.inbound(|traffic| traffic.errors).unwrap_or(0.0);
-        let in_hand =
-            round.per_second(|sample| busy_and_queued(sample.report.by_own_depth.rows(), u32::MAX).0);
+        let in_hand = round.per_second(|sample| sample.work.own_seconds);
         let shows_cost = round.has_data() && errors <= FAILING_SHARE * (errors + served);
         Self { served: served / pods, in_hand: in_hand / pods, shows_cost }
     }

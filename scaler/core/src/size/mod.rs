@@ -7,6 +7,7 @@ mod action;
 pub(crate) mod axes;
 mod bounds;
 mod captain;
+mod correction;
 mod cpu_round;
 mod facts;
 mod pods;

@@ -40,7 +40,7 @@ pub(crate) fn resize(now: Time, nodes: &mut [Node], allowed: &[Allowed], cluster
         // Pods that stay are grown for the load of those that leave.
         let staying = if node.advice_only().is_none() { allowed.target } else { node.replicas };
         let pods = f64::from(node.round.ready.min(staying).max(1));
-        let rate = node.proposal.rate.unwrap_or(node.state.learned.arrivals.rate());
+        let rate = node.proposal.rate.unwrap_or(node.state.observer.arrivals.rate());
         let rate = if node.round.has_data() { node.state.size.rate_ahead(rate) } else { 0.0 };
         node.state.size.containers.values_mut().for_each(|sizer| sizer.cpu.expect(rate / pods));
     }

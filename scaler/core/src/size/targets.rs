@@ -32,7 +32,7 @@ pub(super) fn set(nodes: &mut [Node]) {
 }
 
 fn members(nodes: &[Node], entry: usize) -> Vec<Member> {
-    let rate = |index: usize| nodes[index].state.learned.arrivals.rate();
+    let rate = |index: usize| nodes[index].state.observer.arrivals.rate();
     let mut members = Vec::new();
     for index in graph::reach(nodes, &[entry]) {
         let node = &nodes[index];

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, Normal};
 
+use super::correction::Correction;
 use super::throttling::Appetite;
-use crate::correction::Correction;
 use crate::observe::{Round, SLO_WINDOW, Summary};
 use crate::{Priority, Slo};
 

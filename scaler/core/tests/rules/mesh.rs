@@ -21,6 +21,9 @@ pub struct Mesh {
     pub decisions: Vec<Decision>,
 }
 
+/// Long enough to shrink from twelve to two, a trial at a time.
+pub const SETTLED: u64 = 400;
+
 pub fn front() -> WorkloadId {
     WorkloadId::deployment("shop", "front")
 }
@@ -39,7 +42,7 @@ impl Mesh {
             services: [("back".to_owned(), vec![back.clone()])].into(),
             ..Cluster::default()
         };
-        let rates = [(front(), 120)].into();
+        let rates = [(front(), 72)].into();
         Self {
             engine: Engine::new(Settings::default()),
             cluster,

@@ -3,10 +3,7 @@ use meshscale_core::{
 };
 use meshscale_report::Callee;
 
-use crate::mesh::{Mesh, front};
-
-/// Long enough to shrink from twelve to two.
-const SETTLED: u64 = 120;
+use crate::mesh::{Mesh, SETTLED, front};
 
 fn counts(mesh: &mut Mesh) -> (u32, u32) {
     let back = mesh.back.clone();
@@ -44,9 +41,7 @@ fn assert_back_is_only_advised(why: AdviceOnly, change: impl Fn(&mut Workload)) 
 #[test]
 fn one_slo_sizes_the_services_behind_it_after_a_full_window_and_then_writes_nothing() {
     let mut mesh = Mesh::new("shop");
-    assert_eq!(counts(mesh.run(30)), (12, 12));
-    assert_eq!(mesh.decision(&front()).hold, Some(Hold::IncompleteData));
-    assert_eq!(counts(mesh.run(1)), (10, 10));
+    assert_eq!(counts(mesh.run(45)), (12, 12));
     assert_eq!(counts(mesh.run(SETTLED)), (2, 2));
     for _ in 0..300 {
         assert!(mesh.run(1).decisions.iter().all(|decision| decision.change().is_none()));
@@ -174,7 +169,8 @@ fn a_restored_engine_knows_the_capacity_at_once_but_waits_a_window_to_shrink() {
     mesh.engine = Engine::restore(Settings::default(), saved);
     let decision = mesh.run(1).decision(&front());
     assert!((decision.evidence.capacity_per_pod.unwrap() / capacity - 1.0).abs() < 0.01);
-    assert_eq!((decision.wanted, &decision.hold), (2, &Some(Hold::IncompleteData)));
+    assert_eq!(counts(mesh.run(30)), (12, 12));
+    assert_eq!(counts(mesh.run(SETTLED)), (2, 2));
 }
 
 #[test]

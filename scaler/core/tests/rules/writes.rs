@@ -2,7 +2,7 @@
 
 use meshscale_core::{Decision, Hold, Time, WriteOutcome, Writes};
 
-use crate::mesh::{Mesh, front};
+use crate::mesh::{Mesh, SETTLED, front};
 
 /// `front` has two pods and a new floor of five. Nothing is written unless the story says so.
 struct Story {
@@ -15,7 +15,7 @@ struct Story {
 impl Story {
     fn new() -> Self {
         let mut mesh = Mesh::new("shop");
-        mesh.run(120).workload(&front()).policy.min_replicas = Some(5);
+        mesh.run(SETTLED).workload(&front()).policy.min_replicas = Some(5);
         let mut story = Self { mesh, writes: Writes::default(), sent: Vec::new() };
         story.run(1);
         story

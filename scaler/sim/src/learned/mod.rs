@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use indexmap::IndexSet;
 use meshscale_core::size::ContainerEvidence;
-use meshscale_core::{CallEvidence, Decision, Evidence, Policy, WorkloadId};
+use meshscale_core::{CallEvidence, CpuLimit, Decision, Evidence, Policy, WorkloadId};
 
 use self::graph::Graph;
 use crate::limits;
@@ -15,6 +15,9 @@ use crate::limits;
 const USUAL_CV: f64 = 0.7;
 /// The 90th percentile of a normal distribution, in standard deviations.
 const P90_DEVIATIONS: f64 = 1.2816;
+
+/// A CPU limit that is used up below this multiple of the capacity is what sets it.
+const QUOTA_BINDS: f64 = 1.02;
 
 /// The length of a scenario with no history.
 const STEADY_SECONDS: u64 = 600;
@@ -138,20 +141,40 @@ fn replicas(decision: &Decision, past: &Recollection, span: u64, first_load_shar
 }
 
 fn pod(evidence: &Evidence, policy: &Policy) -> Option<String> {
-    let (workers, own_time) = (evidence.workers?, evidence.own_time?);
-    let work =
-        if evidence.holds_workers { own_time } else { f64::from(workers) / evidence.capacity_per_pod? };
+    let (mut workers, own_time, capacity) =
+        (evidence.workers?, evidence.own_time?, evidence.capacity_per_pod?);
+    let mut work = if evidence.holds_workers { own_time } else { f64::from(workers) / capacity };
+    // Where the quota is its limit, the workers that were learned only stand in for that quota.
+    if let Some(limit) =
+        evidence.cpu_limit.filter(|it| it.rate < QUOTA_BINDS * capacity && !evidence.holds_workers)
+    {
+        work = work.min(own_time);
+        workers = workers.max((limit.rate * work).ceil() as u32);
+    }
     let delay = (own_time - work).max(0.0) + evidence.outside_delay;
     let power = evidence.unloaded_service_power.filter(|_| evidence.callees.is_empty());
     let cv = power.map_or(USUAL_CV, |power| (power.ln() / P90_DEVIATIONS).powi(2).exp_m1().sqrt().min(3.0));
-    let cpu = resized_cpu(evidence, policy, work)
-        .unwrap_or_else(|| format!("    cpu: {}\n", evidence.cores_per_pod.max(0.001)));
+    let cpu = resized_cpu(evidence, policy, work).unwrap_or_else(|| fixed_cpu(evidence, work));
+    let cold = evidence
+        .cold_start
+        .map(|it| format!("    cold: {{for: {}s, workFactor: {:.2}}}\n", it.seconds, it.cost));
+    let cold = cold.unwrap_or_default();
     let (work, delay) = (time(work.max(1e-6)), time(delay));
     let (startup, blocking) = (evidence.startup.unwrap_or(15.0), evidence.holds_workers);
     Some(format!(
         "    work: {work}\n    cv: {cv:.2}\n    delay: {delay}\n    workers: {workers}\n    \
-         blocking: {blocking}\n{cpu}    startup: {startup:.0}s\n"
+         blocking: {blocking}\n{cpu}    startup: {startup:.0}s\n{cold}"
     ))
+}
+
+fn fixed_cpu(evidence: &Evidence, work: f64) -> String {
+    let request = evidence.cores_per_pod.max(0.001);
+    let limit = evidence.cpu_limit.map(|CpuLimit { cores, rate }| {
+        let cores = cores.max(request);
+        let worker_cpu = (cores / rate / work).clamp(0.001, 1_000.0);
+        format!("    cpuLimit: {}m\n    workerCpu: {worker_cpu:.3}\n", (1e3 * cores).ceil())
+    });
+    format!("    cpu: {request}\n{}", limit.unwrap_or_default())
 }
 
 /// A resized pod's cores suit only the present load, so this gives its original size and what a request costs.

@@ -49,9 +49,9 @@ fn load_that_rose_meanwhile_is_met_once_it_recovers() {
 
 #[test]
 fn trials_do_not_build_on_each_other_in_a_long_incident_or_after_a_restart() {
-    for (seed, restart) in
-        [(1, ""), (2, ""), (1, "{at: 6m, restartScaler: true}"), (2, "{at: 6m, restartScaler: true}")]
-    {
+    // None; then with trial pods starting, Ready, and given up, and in the second trial.
+    for (seed, restart) in (1..).zip([None, Some(255), Some(272), Some(330), Some(440)]) {
+        let restart = restart.map(|at| format!("{{at: {at}s, restartScaler: true}}")).unwrap_or_default();
         let story = Story::of(&format!(
             "seed: {seed}
 duration: 20m
@@ -62,7 +62,32 @@ services:
   database: {{work: 10ms, workers: 8, sidecar: false}}
 events: [{{at: 4m, service: database, workFactor: 8}}, {restart}]"
         ));
-        assert!(story.most("api", 240..1200) <= 30, "{}", story.history());
-        assert!(story.fewest("api", 900..1200) <= 10, "{}", story.history());
+        assert!(story.most("api", 240..1200) <= 7, "{}", story.history());
+        assert!(story.fewest("api", 900..1200) <= 3, "{}", story.history());
+    }
+}
+
+const API: &str = "work: 40ms, workers: 2, cpu: 2, startup: 45s, replicas: 4";
+const HEAD: &str = "duration: 60m\nwarmup: 8m\nslo: {service: api, percentile: 95, latency: 400ms}";
+
+#[test]
+fn pods_that_get_no_database_connection_are_given_up_though_requests_fail() {
+    let story = Story::of(&format!(
+        "{HEAD}\nload: {{points: [[900, 100], [900, 220], [1200, 220], [1200, 100]]}}\nservices:
+  api: {{{API}, calls: [{{to: db}}]}}
+  db: {{work: 5ms, workers: 4, sidecar: false, connections: {{limit: 60, perPod: 10}}}}"
+    ));
+    assert!(story.most("api", 900..1200) > 6, "{}", story.history());
+    assert_eq!(story.violation_seconds(1500..3600), 0, "{}", story.history());
+}
+
+#[test]
+fn pods_that_only_share_a_starved_node_are_given_up() {
+    for cores in [5, 8] {
+        let story = Story::of(&format!(
+            "{HEAD}\nload: {{rps: 100}}\nservices: {{api: {{{API}}}}}\nevents: [{{at: 15m, service: api, nodeCores: {cores}}}]"
+        ));
+        assert!(story.most("api", 900..3600) <= 10, "{}", story.history());
+        assert_eq!(story.outcome.score.violation_seconds, 0, "{}", story.history());
     }
 }

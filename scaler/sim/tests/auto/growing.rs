@@ -182,7 +182,7 @@ fn a_threefold_step_reaches_all_five_tiers_in_three_seconds_and_is_sized_in_ten(
         // What queues before a request times out, worked off in as long again.
         let for_backlog = (900.0 / CAPACITY - f64::from(story.at(tier, 600))).ceil();
         assert!(
-            (settled - slack..=settled + slack + for_backlog).contains(&asked),
+            ((settled - slack).floor()..=settled + slack + for_backlog).contains(&asked),
             "{tier}{}",
             story.history()
         );

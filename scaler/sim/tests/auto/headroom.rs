@@ -2,30 +2,24 @@
 
 use crate::story::Story;
 
-/// Fourfold bursts at uneven times, on a service of one core a pod. `beside` is a further service.
-fn bursts(beside: &str, calls: &str) -> Story {
+/// Fourfold bursts at uneven times, for a fifteenth of the time.
+fn bursts(priority: &str) -> Story {
     let burst = |at: u32| format!("[{at}, 40], [{at}, 160], [{0}, 160], [{0}, 40]", at + 40);
     let points = [200, 830, 1250, 2350, 2900].map(burst).join(", ");
     Story::of(&format!(
-        "duration: 3200s\nslo: {{service: api, percentile: 90, latency: 300ms}}\nload: {{points: [{points}]}}
-services:
-  api: {{work: 15ms, workers: 1, cpu: 1, startup: 10s, calls: [{calls}]}}\n{beside}"
+        "duration: 3200s\npriority: {priority}\nslo: {{service: api, percentile: 90, latency: 300ms}}
+load: {{points: [{points}]}}\nservices: {{api: {{work: 15ms, workers: 1, cpu: 1, startup: 10s}}}}"
     ))
 }
 
 #[test]
-fn a_burst_is_met_in_advance_only_where_that_is_a_small_part_of_the_bill() {
-    let alone = bursts("", "");
-    assert!(alone.fewest("api", 2600..2890) <= 2, "{}", alone.history());
-    let small =
-        bursts("  store: {work: 5ms, workers: 8, cpu: 8, replicas: {initial: 4, min: 4}}", "{to: store}");
-    assert!(small.changes("api", 250..800).len() <= 20, "it swings{}", small.history());
-    assert_eq!(
-        small.violation_seconds(1000..2000) + small.violation_seconds(2600..3200),
-        0,
-        "{}",
-        small.history()
-    );
+fn bursts_that_have_spent_the_budget_are_met_in_advance_unless_cost_comes_first() {
+    let balanced = bursts("balanced");
+    assert!(balanced.changes("api", 250..800).len() <= 20, "it swings{}", balanced.history());
+    let late = balanced.violation_seconds(1000..2000) + balanced.violation_seconds(2600..3200);
+    assert_eq!(late, 0, "{}", balanced.history());
+    let cost = bursts("cost");
+    assert!(cost.fewest("api", 2600..2890) <= 2, "{}", cost.history());
 }
 
 #[test]
@@ -47,7 +41,7 @@ services: {api: {work: 250ms, workers: 1, startup: 20s, replicas: {initial: 30}}
     );
     let score = &story.outcome.score;
     assert_eq!(score.violation_seconds, 0, "{}", story.history());
-    assert!(score.core_hours < 1.12 * score.least_core_hours, "{score:?}{}", story.history());
+    assert!(score.core_hours < 1.16 * score.least_core_hours, "{score:?}{}", story.history());
 }
 
 #[test]

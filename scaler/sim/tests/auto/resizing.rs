@@ -22,14 +22,15 @@ fn cores_per_pod(story: &Story, second: usize) -> f64 {
 #[test]
 fn pods_grow_before_replicas_are_added_and_replicas_go_before_pods_shrink() {
     let load = "points: [[200, 150], [500, 500], [600, 500], [900, 1300], [1000, 1300], [1010, 300], [1300, 300], [1310, 50]]";
-    let story = one_service(1_700, load, &format!("{THREADED}, replicas: {{min: 2}}"), "");
-    assert_eq!(story.most("api", 0..600), 2, "{}", story.history());
-    assert!(cores_per_pod(&story, 599) > 2.5);
+    let story = one_service(2_200, load, &format!("{THREADED}, replicas: {{min: 2}}"), "");
+    // A third comes once one pod at its largest could not stand in for a lost one.
+    assert_eq!((story.most("api", 0..400), story.at("api", 599)), (2, 3), "{}", story.history());
+    assert!(cores_per_pod(&story, 399) > 1.7);
     assert!((4..=5).contains(&story.at("api", 999)), "{}", story.history());
-    assert!(cores_per_pod(&story, 1_299) > 0.75, "{}", story.history());
-    assert_eq!(story.at("api", 1_699), 2, "{}", story.history());
-    assert!(cores_per_pod(&story, 1_699) < 0.6);
-    assert!(story.violation_seconds(0..1_700) <= 20, "{}", story.history());
+    assert!(cores_per_pod(&story, 1_299) > 0.6, "{}", story.history());
+    assert_eq!(story.at("api", 2_199), 2, "{}", story.history());
+    assert!(cores_per_pod(&story, 2_199) < 0.6);
+    assert!(story.violation_seconds(0..2_200) <= 20, "{}", story.history());
 }
 
 #[test]

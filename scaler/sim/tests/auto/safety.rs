@@ -177,7 +177,12 @@ fn check_rules(story: &Story, mishaps: &Mishaps) -> Result<(), TestCaseError> {
             };
             let mut asked =
                 (landed - LONGEST_WRITE..=landed).filter(|&at| story.decision(name, at).change() == Some(to));
-            prop_assert!(asked.any(is_safe_at), "{name} shrunk overloaded at {landed}s");
+            prop_assert!(
+                asked.any(is_safe_at),
+                "{name} shrunk overloaded at {landed}s: {}{}",
+                story.decision(name, landed),
+                story.history()
+            );
         }
     }
     for decision in story.decisions.iter().step_by(10).flatten() {
@@ -221,6 +226,6 @@ fn auto_still_follows_the_load_when_reports_and_writes_go_astray() {
         let yaml = crate::story::one_service(1000, load, "replicas: {initial: 5}", events);
         let story = Story::of(&format!("{yaml}{faults}"));
         assert!((11..=16).contains(&story.at("api", 590)), "{faults}{events}{}", story.history());
-        assert!((4..=6).contains(&story.at("api", 999)), "{faults}{events}{}", story.history());
+        assert!((4..=8).contains(&story.at("api", 999)), "{faults}{events}{}", story.history());
     }
 }

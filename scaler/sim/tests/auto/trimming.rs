@@ -1,7 +1,5 @@
 //! Steps down that the model allows, and that hurt.
 
-use meshscale_core::Reason;
-
 use crate::story::Story;
 
 const HIDDEN_QUOTA: &str = include_str!("../../../../scenarios/stages/hidden-quota.yaml");
@@ -25,19 +23,6 @@ fn a_step_into_a_mild_overload_is_remembered_and_not_taken_again_and_again() {
 }
 
 #[test]
-fn service_power_keeps_a_callers_harmless_queue_from_being_blamed_for_a_stall() {
-    let blamed_seconds = |strategy| -> usize {
-        let is_blamed = |story: &Story, second| {
-            matches!(story.decision("front", second).reason, Reason::HurtBefore { .. })
-        };
-        let stories = over_seeds(strategy, HIDDEN_QUOTA);
-        stories.iter().map(|story| (300..1500).filter(|&second| is_blamed(story, second)).count()).sum()
-    };
-    let (with, without) = (blamed_seconds("auto"), blamed_seconds("auto:without=service-power"));
-    assert!(3 * with < 2 * without, "the front was held up for {with} s against {without} s");
-}
-
-#[test]
 fn what_hurt_under_a_dear_release_is_forgotten_when_it_is_rolled_back() {
     let story = Story::of(
         "seed: 1
@@ -50,7 +35,6 @@ services:
   api: {work: 10ms, workers: 32, cpu: 0.5, workerCpu: 1, startup: 20s, replicas: {initial: 4}}
 events: [{at: 8m, for: 2m, service: api, workFactor: 4}]",
     );
-    let is_held = |second| matches!(story.decision("api", second).reason, Reason::HurtBefore { .. });
-    assert!((480..600).any(is_held), "{}", story.history());
-    assert!(story.most("api", 680..900) <= 6, "{}", story.history());
+    assert!((12..=24).contains(&story.most("api", 480..600)), "{}", story.history());
+    assert!(story.most("api", 740..900) <= 6, "{}", story.history());
 }

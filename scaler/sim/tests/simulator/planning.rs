@@ -10,6 +10,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use crate::assert_near;
 use crate::{mesh, parse};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -242,4 +243,24 @@ proptest! {
         let packing = pack(&pods, &nodes, PATIENCE);
         prop_assert!((packing.price - brute_force(&each, &mut Vec::new(), &nodes)).abs() < 1e-6 && packing.gap == 0.0, "{packing:?}");
     }
+}
+
+#[test]
+fn an_export_keeps_the_cpu_limit_and_the_warm_up() {
+    let yaml = "duration: 8m\nslo: {service: api, percentile: 95, latency: 900ms}\nload: {rps: 100}\nservices:
+  api: {work: 30ms, workers: 64, workerCpu: 1, cpu: 0.5, cpuLimit: 1, startup: 30s, cold: {for: 60s, workFactor: 2},
+    replicas: {initial: 6}}";
+    let (scenario, setup) = (Scenario::parse("real", yaml, "".as_ref()).unwrap(), "auto".parse().unwrap());
+    let mut simulation = Simulation::new(&scenario, &setup);
+    while simulation.step().is_some() {}
+    let exported = scenario_yaml(simulation.decisions(), None, |_| Default::default()).unwrap();
+    let number = |key: &str| -> f64 {
+        let text = exported.split_once(key).unwrap_or_else(|| panic!("no {key} in {exported}")).1;
+        text.split(|it: char| !it.is_ascii_digit() && it != '.').next().unwrap().parse().unwrap()
+    };
+    assert_near(number("cpuLimit: "), 1_000.0, 0.01);
+    assert_near(number("work: ") * number("workerCpu: "), 30.0, 0.1);
+    assert_near(number("workFactor: "), 2.0, 0.25);
+    assert_eq!(number("{for: "), 60.0);
+    Scenario::parse("exported", &exported, "".as_ref()).unwrap();
 }

@@ -82,6 +82,22 @@ fn the_projects_own_scenarios_load() {
     assert!(scenarios_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scenarios")).len() >= 7);
 }
 
+/// At the target where releases and a lost node begin to matter.
+#[test]
+fn the_hpa_agrees_with_the_production_reference() {
+    let Some(folder) = crate::reference::reference("production") else { return };
+    let reference = std::fs::read_to_string(folder.join("reference.csv")).unwrap();
+    for scenario in scenarios_in(&folder) {
+        let prefix = format!("{},hpa:target=0.5;hold=300s,", scenario.name);
+        let row = reference.lines().find_map(|row| row.strip_prefix(&prefix)).unwrap();
+        let expected: Vec<f64> = row.split(',').map(|cell| cell.trim().parse().unwrap()).collect();
+        let score = meshscale_sim::run(&scenario, &"hpa:target=0.5".parse().unwrap()).score;
+        assert_near(score.cores_over_least, expected[0], 0.05);
+        let difference = (f64::from(score.violation_seconds) - expected[1]).abs();
+        assert!(difference <= (expected[1] / 3.0).max(60.0), "{score:?}");
+    }
+}
+
 /// Knative's law is the one that the independent simulator simplifies least.
 #[test]
 fn knative_agrees_with_an_independent_simulator() {

@@ -75,9 +75,15 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
 #[test]
 fn a_heading_or_a_key_gives_the_unit() {
     let rows = "\n0,630\n60,90000\n120,1200\n";
-    for heading in
-        ["Requests per minute", "req/min", "RPM", "hits_per_60_s", "requestsPerMinute", "Calls (1/min)"]
-    {
+    for heading in [
+        "Requests per minute",
+        "req/min",
+        "RPM",
+        "QPM",
+        "hits_per_60_s",
+        "requestsPerMinute",
+        "Calls (1/min)",
+    ] {
         assert_eq!(read("unit", format!("Time,{heading}{rows}").as_bytes(), ""), Ok(RATES), "{heading}");
     }
     assert_eq!(read("unit", format!("Time,Anfragen{rows}").as_bytes(), ", per: 1m"), Ok(RATES));

@@ -187,7 +187,7 @@ fn one_that_is_too_large_gives_up_old_history_first_and_never_a_policy_or_a_hold
     assert!(holds_before[0].to_string().contains("[30,"), "no hold to keep: {}", holds_before[0]);
 
     for (limit, expected) in
-        [(whole, None), (whole * 9 / 10, Some(Expendable::OldLoadHistory)), (2_000, Some(Expendable::Models))]
+        [(whole, None), (whole * 9 / 10, Some(Expendable::OldLoadHistory)), (1_500, Some(Expendable::Models))]
     {
         let (bytes, given_up) = snapshot.fit_in(limit).unwrap();
         let read = Snapshot::from_bytes(&bytes).unwrap();

@@ -9,7 +9,7 @@ pub const END: &[&str] = &["end", "until", "to", "stop"];
 pub const LOAD: &[&str] = &["rps", "qps", "rpm", "rate", "req", "requests", "load", "value", "count"];
 /// Series that differ only in these are parts of one load.
 pub const PART: &[&str] = &["pod", "instance", "replica", "host", "hostname", "node"];
-pub const COUNT: &[&str] = &["count", "counts", "increase"];
+pub const COUNT: &[&str] = &["count", "counts", "requestcount", "increase"];
 const PER_SECOND: &[&str] = &["rps", "qps", "rate", "irate"];
 const TIME_UNITS: [(&[&str], f64); 5] = [
     (&["ms", "millis", "milliseconds"], 0.001),
@@ -58,7 +58,7 @@ pub fn rate_unit(heading: &str) -> Option<f64> {
     let words: Vec<_> =
         spaced.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
     (0..words.len()).find_map(|index| match words[index..] {
-        ["rpm", ..] => Some(60.0),
+        ["rpm" | "qpm", ..] => Some(60.0),
         ["per" | "a" | "an", count, unit, ..] if let Ok(count @ 1..) = count.parse::<u32>() => {
             Some(f64::from(count) * time_unit(unit)?)
         }
