@@ -52,7 +52,9 @@ async fn a_database_slows_down(cluster: &ControlPlane, doctor: &Doctor, scaler: 
 
     first.traffic.send_replace(traffic(30.0, 100));
     let _second = Queue::start(scaler.reports_port, "busy", "api-1", traffic(30.0, 100));
-    until("the first pod to get less", |it| it.evidence.p90 > Some(2.5)).await?;
+    // The second must turn Ready after the first's queue of quick requests has gone, and while the scaler still
+    // remembers their rate. Latency shows the first of those too late for the second.
+    tokio::time::sleep(Duration::from_millis(1_500)).await;
     let ready = r#"[{"op": "replace", "path": "/status/conditions/0/status", "value": "True"}]"#;
     doctor
         .operator
